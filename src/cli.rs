@@ -1,0 +1,95 @@
+//! The command line.
+
+mod adopt;
+mod args;
+mod demo;
+mod grid;
+mod output;
+mod render;
+mod serve;
+mod session;
+mod steer;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Cli, Command};
+
+use crate::{cluster, grpc, resources, telemetry, text::printable};
+
+/// What went wrong, as one line for a person.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Message(String),
+    #[error("{} ({:?})", .0.message(), .0.code())]
+    Call(#[from] tonic::Status),
+    /// Whoever was reading the output has gone, as `head` does.
+    #[error("the output was closed")]
+    OutputClosed,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::Message(message)
+    }
+}
+
+impl From<cluster::Error> for Failure {
+    fn from(error: cluster::Error) -> Self {
+        grpc::failed(error).into()
+    }
+}
+
+/// Runs the program with the arguments of this process.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    telemetry::init_logs(if matches!(cli.command, Command::Serve(_)) {
+        "warn,rollgate=info,kube_client=off"
+    } else {
+        "off"
+    });
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Failure::from(error.to_string()));
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(code) => code,
+        // As if ended by SIGPIPE. It must not be 0, which to a pipeline means `Complete`.
+        Err(Failure::OutputClosed) => ExitCode::from(141),
+        Err(failure) => {
+            eprintln!("error: {}", printable(&failure.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { globals, command }: Cli) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Demo(args) => demo::run(&args).await?,
+        Command::Crds => {
+            output::print(resources::crds().map_err(|error| error.to_string())?.trim_end())?
+        }
+        Command::Serve(args) => serve::run(&globals, args).await?,
+        Command::Adopt(args) => adopt::adopt(&globals, &args).await?,
+        Command::Release { name } => adopt::release(&globals, &name).await?,
+        Command::Status(args) if args.watch || args.wait => {
+            return watch::run(&globals, &args).await;
+        }
+        Command::Status(args) => steer::status(&globals, args.name).await?,
+        Command::List { all_namespaces } => steer::list(&globals, all_namespaces).await?,
+        Command::Plan { name, preview } => steer::plan(&globals, name, preview).await?,
+        Command::Advance(args) => steer::advance(&globals, args).await?,
+        Command::Pause { name, reason } => {
+            steer::pause(&globals, name, reason.unwrap_or_default()).await?
+        }
+        Command::Resume { name } => steer::resume(&globals, name).await?,
+        Command::Abort(args) => steer::abort(&globals, args).await?,
+        Command::Undo(args) => steer::undo(&globals, args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,241 @@
+//! The commands and their flags.
+
+use std::{net::SocketAddr, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{cluster::Connection, engine::Amount};
+
+/// Replaces the pods of stateful workloads safely, under your control.
+#[derive(Debug, Parser)]
+#[command(name = "rollgate", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten, next_help_heading = "Common options")]
+    pub globals: Globals,
+}
+
+#[derive(Debug, Default, Args)]
+pub struct Globals {
+    /// The namespace [default: the context's; for serve, all]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Call this rollgate service, and not Kubernetes directly
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
+    /// Print the reply as proto3 JSON, or the same as YAML
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    pub output: Option<Format>,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Show a rollout on a built-in model of Kubernetes; needs no cluster
+    Demo(DemoArgs),
+    /// Print the custom resource definitions, for kubectl apply
+    Crds,
+    /// Run the controller and the gRPC service
+    Serve(ServeArgs),
+    /// Create a Rollout for a workload; restarts nothing
+    Adopt(AdoptArgs),
+    /// Delete a Rollout, and let Kubernetes update whatever it held back
+    Release {
+        #[arg(value_parser = rollout_name)]
+        name: String,
+    },
+    /// List Rollouts
+    List {
+        /// In every namespace
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
+    },
+    /// Show what remains of a rollout, batch by batch
+    Plan {
+        #[arg(value_parser = rollout_name)]
+        name: String,
+        /// Show what the next template change would do
+        #[arg(long)]
+        preview: bool,
+    },
+    /// Show a rollout's phase and slots
+    Status(StatusArgs),
+    /// Open the current gate
+    Advance(AdvanceArgs),
+    /// Admit no more pods; those in flight finish
+    Pause {
+        #[arg(value_parser = rollout_name)]
+        name: String,
+        /// Why, for the record
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Lift a pause
+    Resume {
+        #[arg(value_parser = rollout_name)]
+        name: String,
+    },
+    /// Return updated slots to the stable revision; leaves the template alone
+    Abort(AbortArgs),
+    /// Write an earlier revision back into the template
+    Undo(UndoArgs),
+}
+
+#[derive(Debug, Args)]
+pub struct DemoArgs {
+    /// Stay up afterwards, so that you can try the CLI or grpcurl on it
+    #[arg(long)]
+    pub stay: bool,
+    /// Where the service listens [default: a free port on 127.0.0.1]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeArgs {
+    /// Where to serve gRPC
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Where to serve /healthz and /readyz [default: nowhere]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub http_listen: Option<SocketAddr>,
+    /// How callers are checked (required)
+    #[arg(long)]
+    pub auth: Option<Auth>,
+    /// Only Rollouts with these labels, such as team=data
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    pub selector: Option<String>,
+    /// [default: --namespace, or else the context's]
+    #[arg(long, value_name = "NS")]
+    pub lease_namespace: Option<String>,
+    /// [default: rollgate, with a suffix for each --selector]
+    #[arg(long, value_name = "NAME")]
+    pub lease_name: Option<String>,
+    /// How long a dead leader holds the others up, in whole seconds
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    pub lease_duration: Duration,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Auth {
+    /// Anyone who can connect may do anything, so only on loopback
+    None,
+}
+
+#[derive(Debug, Args)]
+pub struct AdoptArgs {
+    /// The workload, as statefulset/NAME
+    #[arg(value_name = "statefulset/NAME", value_parser = workload_name)]
+    pub workload: String,
+    /// How many slots may be unavailable at once, such as 2 or 25% [default: the workload's own, or 1]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    pub max_unavailable: Option<Amount>,
+}
+
+#[derive(Debug, Args)]
+pub struct StatusArgs {
+    #[arg(value_parser = rollout_name)]
+    pub name: String,
+    /// Keep showing changes
+    #[arg(short, long, conflicts_with = "wait")]
+    pub watch: bool,
+    /// Show changes until the rollout stops. Exits 0 if complete, 1 if failed or aborted, 3 if it needs a person, 4 on timeout
+    #[arg(long)]
+    pub wait: bool,
+    /// How long to wait; 0 is for ever [default: 10m]
+    #[arg(long, value_name = "DURATION", requires = "wait", conflicts_with = "watch", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub struct AdvanceArgs {
+    #[arg(value_parser = rollout_name)]
+    pub name: String,
+    /// Fail unless this is the desired revision
+    #[arg(long, value_name = "R", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub revision: Option<String>,
+    /// Do nothing if this step is already passed, and fail if it is not yet reached
+    #[arg(long, value_name = "N")]
+    pub step: Option<u32>,
+    /// Skip every remaining step
+    #[arg(long, group = "mode")]
+    pub all: bool,
+    /// Replace this slot now: a broken pod, or any pod of a workload that is updated on delete
+    #[arg(long, value_name = "N", group = "mode")]
+    pub slot: Option<u32>,
+    /// Try again after a failure or an abort
+    #[arg(long, group = "mode")]
+    pub retry: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct AbortArgs {
+    #[arg(value_parser = rollout_name)]
+    pub name: String,
+    /// Fail unless this is the desired revision
+    #[arg(long, value_name = "R", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub revision: Option<String>,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct UndoArgs {
+    #[arg(value_parser = rollout_name)]
+    pub name: String,
+    /// Fail unless this is the desired revision
+    #[arg(long, value_name = "R", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub revision: Option<String>,
+    /// What to go back to [default: the stable revision, or at rest the one before it]
+    #[arg(long, value_name = "R", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub to_revision: Option<String>,
+}
+
+/// `NAME`, or `rollout/NAME` as kubectl prints it.
+fn rollout_name(text: &str) -> Result<String, String> {
+    match text.split_once('/') {
+        None => Ok(text.into()),
+        Some(("rollout" | "rollouts" | "rg" | "rollout.rollgate.dev", name)) => Ok(name.into()),
+        Some(_) => Err("give the name of the Rollout alone; rollgate list shows them".into()),
+    }
+}
+
+fn workload_name(text: &str) -> Result<String, String> {
+    let (kind, name) =
+        text.split_once('/').ok_or(format!("write it as statefulset/{}", text.escape_debug()))?;
+    match kind.to_lowercase().trim_end_matches(".apps") {
+        "statefulset" | "statefulsets" | "sts" => Ok(name.into()),
+        _ => Err("only a StatefulSet can be adopted".into()),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.into(),
+    };
+    text.parse().map_err(|_| "expected an IP address and a port, such as 127.0.0.1:50051".into())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|error| error.to_string())
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let is_usable = |duration: &Duration| {
+        duration.subsec_nanos() == 0 && (1..=3600).contains(&duration.as_secs())
+    };
+    Some(duration(text)?)
+        .filter(is_usable)
+        .ok_or_else(|| "expected whole seconds, from 1s to 1h".into())
+}

@@ -1,0 +1,296 @@
+//! Words the service's replies for people.
+
+use std::time::Duration;
+
+use super::{grid, output};
+use crate::{text::printable, v1};
+
+/// A longer list of slots shows only those that are not simply available.
+const SLOTS_SHOWN: usize = 20;
+const HISTORY_SHOWN: usize = 5;
+
+pub fn phase(rollout: &v1::Rollout) -> String {
+    format!("{:?}", rollout.phase())
+}
+
+/// Such as `2/4`, while the rollout is within its steps.
+pub fn step(rollout: &v1::Rollout) -> Option<String> {
+    let within = (1..=rollout.steps).contains(&rollout.step)
+        && !matches!(rollout.phase(), v1::Phase::Complete | v1::Phase::Aborted);
+    within.then(|| format!("{}/{}", rollout.step, rollout.steps))
+}
+
+pub fn counts(target: &v1::TargetStatus) -> String {
+    format!("{}/{} updated, {} available", target.updated, target.replicas, target.available)
+}
+
+/// The whole state on one line.
+pub fn line(rollout: &v1::Rollout) -> String {
+    // Counting only settled slots gives one line for each thing that happens, not one for each pod event.
+    let settled = |target: &v1::TargetStatus| {
+        let updated = target.slots.iter().filter(|slot| slot.updated && !slot.admitted).count();
+        format!("{updated}/{} updated", target.replicas)
+    };
+    let counts: Vec<String> = rollout.targets.iter().map(settled).collect();
+    printable(&format!(
+        "{}: {}, {}. {}",
+        rollout.name,
+        phase(rollout),
+        counts.join(", "),
+        rollout.message
+    ))
+}
+
+fn table(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let rows: Vec<Vec<String>> =
+        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| console::measure_text_width(cell))
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn slots<'a>(
+    target: &v1::TargetStatus,
+    slots: impl Iterator<Item = &'a v1::Slot>,
+) -> Vec<String> {
+    table(slots.map(|slot| {
+        let state = match slot.state() {
+            v1::SlotState::Available => "available",
+            v1::SlotState::Ready => "ready, not yet available",
+            v1::SlotState::Unready => "not ready",
+            v1::SlotState::NotRunning => "not running",
+            v1::SlotState::Terminating => "terminating",
+            v1::SlotState::Missing => "no pod",
+            v1::SlotState::Unspecified => "unknown",
+        };
+        let age = if slot.revision.is_empty() {
+            ""
+        } else if slot.updated {
+            "updated"
+        } else {
+            "old"
+        };
+        vec![
+            format!("{}-{}", target.name, slot.ordinal),
+            slot.revision.clone(),
+            age.into(),
+            state.into(),
+            slot.cause.clone(),
+        ]
+    }))
+}
+
+pub fn status(rollout: &v1::Rollout) -> String {
+    let mut lines = match output::terminal() {
+        Some((_, columns)) => grid::picture(rollout, 60, columns),
+        None => plain_status(rollout),
+    };
+    if !rollout.history.is_empty() {
+        let time = |time: Option<pbjson_types::Timestamp>| {
+            time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
+        };
+        let rows = rollout.history.iter().take(HISTORY_SHOWN).map(|past| {
+            let (started, ended) = (
+                time(past.started_at).unwrap_or_default(),
+                time(past.ended_at).unwrap_or_default(),
+            );
+            let took = humantime::format_duration(ended.duration_since(started).unsigned_abs());
+            vec![
+                past.revision.clone(),
+                format!("{:?}", past.result()),
+                started.to_string(),
+                took.to_string(),
+                past.by.clone(),
+            ]
+        });
+        lines.push(String::new());
+        lines.extend(table(
+            [["PAST ROLLOUT", "RESULT", "STARTED", "TOOK", "BY"].map(String::from).into()]
+                .into_iter()
+                .chain(rows),
+        ));
+    }
+    lines.join("\n")
+}
+
+fn plain_status(rollout: &v1::Rollout) -> Vec<String> {
+    let paused = rollout.autoscaler_pause.as_ref().is_some_and(|signal| signal.paused);
+    let mut fields = vec![
+        ("Rollout:", format!("{}/{}", rollout.namespace, rollout.name)),
+        ("Phase:", phase(rollout)),
+        ("Message:", rollout.message.clone()),
+        ("Step:", step(rollout).unwrap_or_default()),
+        ("Revision:", rollout.revision.clone()),
+        ("Stable:", rollout.stable_revision.clone()),
+        ("Autoscalers:", if paused { "paused" } else { "not paused" }.into()),
+    ];
+    fields.extend(
+        rollout.targets.iter().map(|target| {
+            ("Target:", format!("{}/{}, {}", target.kind, target.name, counts(target)))
+        }),
+    );
+    fields.extend(rollout.notices.iter().map(|notice| ("Notice:", notice.clone())));
+    let mut lines = table(
+        fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| vec![name.into(), value]),
+    );
+    for target in &rollout.targets {
+        let is_shown = |slot: &&v1::Slot| {
+            target.slots.len() <= SLOTS_SHOWN || slot.state() != v1::SlotState::Available
+        };
+        let shown = slots(target, target.slots.iter().filter(is_shown).take(SLOTS_SHOWN));
+        let hidden = target.slots.len() - shown.len();
+        if !shown.is_empty() {
+            lines.push(String::new());
+            lines.extend(shown);
+            lines
+                .extend((hidden > 0).then(|| format!("and {hidden} more; -o json lists them all")));
+        }
+    }
+    lines
+}
+
+pub fn list(rollouts: &[v1::Rollout], with_namespace: bool) -> String {
+    let heading =
+        ["NAMESPACE", "NAME", "PHASE", "STEP", "UPDATED", "AVAILABLE", "MESSAGE"].map(String::from);
+    let rows = rollouts.iter().map(|rollout| {
+        let total =
+            |count: fn(&v1::TargetStatus) -> u32| rollout.targets.iter().map(count).sum::<u32>();
+        let share = |count| format!("{}/{}", total(count), total(|target| target.replicas));
+        let step = step(rollout).unwrap_or_else(|| "-".into());
+        [
+            rollout.namespace.clone(),
+            rollout.name.clone(),
+            phase(rollout),
+            step,
+            share(|target| target.updated),
+            share(|target| target.available),
+            rollout.message.clone(),
+        ]
+    });
+    table([heading].into_iter().chain(rows).map(|row| row[usize::from(!with_namespace)..].to_vec()))
+        .join("\n")
+}
+
+pub fn paused(reply: &v1::PauseResponse) -> String {
+    let rollout = reply.rollout.clone().unwrap_or_default();
+    let what = if reply.changed {
+        format!("Paused {}.", rollout.name)
+    } else {
+        format!("{} was already paused, by {}.", rollout.name, rollout.pause.unwrap_or_default().by)
+    };
+    let in_flight = match &reply.in_flight[..] {
+        [] => "Nothing is in flight.".into(),
+        [first, _, _, _, _, .., last] => {
+            format!("{} pods in flight will finish, from {first} to {last}.", reply.in_flight.len())
+        }
+        pods => format!("In flight, and will finish: {}.", pods.join(", ")),
+    };
+    printable(&format!("{what} {in_flight}"))
+}
+
+pub fn plan(plan: &v1::WorkloadPlan) -> String {
+    let sliding = if plan.batching() == v1::Batching::Sliding { ", sliding" } else { "" };
+    let revision = if plan.revision.is_empty() {
+        "its next template".into()
+    } else {
+        format!("revision {}", plan.revision)
+    };
+    let mut lines = vec![
+        format!(
+            "{} {} to {revision}: {} replicas, budget {}{sliding}",
+            plan.kind, plan.name, plan.replicas, plan.max_unavailable
+        ),
+        String::new(),
+    ];
+    let restarts: usize = plan.batches.iter().map(|batch| batch.slots.len()).sum();
+    if restarts > 0 || !plan.gates.is_empty() {
+        lines.extend(table(plan_rows(plan)).iter().map(|row| format!("  {row}")));
+        lines.push(String::new());
+    }
+    let autoscalers = match plan.autoscaler_pause() {
+        v1::Direction::Both => "Autoscalers are told to pause.",
+        v1::Direction::ScaleDown => "Autoscalers are told not to scale down.",
+        _ => "Autoscalers are not paused.",
+    };
+    lines.push(match restarts {
+        0 if plan.gates.is_empty() => {
+            "Nothing restarts. To see what a template change would do, pass --preview.".into()
+        }
+        0 => "Nothing restarts.".into(),
+        _ => format!(
+            "Restarts: {restarts}. Never fewer than {} of {} available. {autoscalers}",
+            plan.lowest_available, plan.replicas
+        ),
+    });
+    lines.extend(plan.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+fn plan_rows(plan: &v1::WorkloadPlan) -> Vec<Vec<String>> {
+    let (mut rows, mut from) = (Vec::new(), 0);
+    for gate in plan.gates.iter().map(Some).chain([None]) {
+        let until = gate
+            .map_or(usize::MAX, |gate| gate.after_batches as usize)
+            .clamp(from, plan.batches.len());
+        for index in from..until {
+            // The middle of a long run of batches says nothing new.
+            if until - from > 10 && (from + 3..until - 2).contains(&index) {
+                if index == from + 3 {
+                    rows.push(vec!["...".into(), format!("{} more batches", until - from - 5)]);
+                }
+                continue;
+            }
+            let batch = &plan.batches[index];
+            let note = if batch.in_flight { " (in flight)" } else { "" };
+            rows.push(vec![
+                format!("batch {}", index + 1),
+                format!("{}{note}", pods(&plan.name, &batch.slots)),
+            ]);
+        }
+        from = until;
+        rows.extend(gate.map(|gate| vec!["gate".into(), waits(plan, gate)]));
+    }
+    rows
+}
+
+fn pods(name: &str, slots: &[u32]) -> String {
+    match slots {
+        [first, _, _, _, _, .., last] if first.abs_diff(*last) as usize + 1 == slots.len() => {
+            format!("{name}-{first} to {name}-{last} ({} pods)", slots.len())
+        }
+        _ => slots.iter().map(|slot| format!("{name}-{slot}")).collect::<Vec<_>>().join(", "),
+    }
+}
+
+fn waits(plan: &v1::WorkloadPlan, gate: &v1::Gate) -> String {
+    match gate.kind() {
+        v1::GateKind::Timed => {
+            let duration = gate
+                .duration
+                .and_then(|duration| Duration::try_from(duration).ok())
+                .unwrap_or_default();
+            format!("step {}: waits {}", gate.step, humantime::format_duration(duration))
+        }
+        v1::GateKind::Paused => "paused: waits for resume".into(),
+        v1::GateKind::Partition => format!("stops at partition {}", plan.partition),
+        v1::GateKind::Manual | v1::GateKind::Unspecified => {
+            format!("step {}: waits for advance", gate.step)
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Reaches the service: over the network with `--server`, and otherwise by running its handlers
+//! here against the kubeconfig.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, body::Body, transport::Endpoint};
+use tower::{ServiceExt, util::BoxCloneService};
+
+use super::{Failure, args::Globals};
+use crate::{
+    cluster::{ApiServer, Kind, Mirror, Scope},
+    grpc::{self, Service},
+    text::root_cause,
+    v1::{
+        rollout_service_client::RolloutServiceClient, rollout_service_server::RolloutServiceServer,
+    },
+};
+
+/// For each call to Kubernetes, and for connecting to a server.
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// A server makes several calls to Kubernetes for one reply.
+const SERVER_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Enough for a status of the largest workload that rollgate rolls.
+const REPLY_LIMIT: usize = 64 << 20;
+
+type Transport = BoxCloneService<http::Request<Body>, http::Response<Body>, Status>;
+pub type Client = RolloutServiceClient<Transport>;
+
+pub struct Session {
+    pub client: Client,
+    pub namespace: String,
+    /// Who is asking, for the record.
+    pub user: String,
+    local: Option<Arc<Mirror>>,
+}
+
+impl Session {
+    pub async fn open(globals: &Globals) -> Result<Self, Failure> {
+        let Some(server) = &globals.server else { return Self::local(globals, false).await };
+        let namespace = globals.namespace.clone().or_else(|| globals.connection.namespace());
+        Ok(Self::new(connect(server).await?, namespace.unwrap_or_else(|| "default".into()), None))
+    }
+
+    /// A session whose streams go on to report changes.
+    pub async fn open_for_watching(globals: &Globals) -> Result<Self, Failure> {
+        if globals.server.is_some() {
+            return Self::open(globals).await;
+        }
+        let session = Self::local(globals, true).await?;
+        if let Some(mirror) = &session.local {
+            tokio::spawn(mirror.load(&[Kind::Rollout, Kind::StatefulSet, Kind::Pod]).await?);
+        }
+        Ok(session)
+    }
+
+    async fn local(globals: &Globals, one_namespace: bool) -> Result<Self, Failure> {
+        let (api, namespace) = kubernetes(globals).await?;
+        let scope = Scope {
+            namespace: one_namespace.then(|| namespace.as_str().into()),
+            ..Scope::default()
+        };
+        let mirror = Arc::new(Mirror::for_client(api, scope));
+        let server =
+            RolloutServiceServer::new(Service::new(mirror.clone(), CancellationToken::new()));
+        let transport = ServiceExt::<http::Request<Body>>::map_err(server, |never| match never {});
+        Ok(Self::new(BoxCloneService::new(transport), namespace, Some(mirror)))
+    }
+
+    fn new(transport: Transport, namespace: String, local: Option<Arc<Mirror>>) -> Self {
+        let user = ["USER", "LOGNAME", "USERNAME"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok())
+            .unwrap_or_default();
+        Self {
+            client: Client::new(transport).max_decoding_message_size(REPLY_LIMIT),
+            namespace,
+            user,
+            local,
+        }
+    }
+}
+
+/// The cluster of the kubeconfig, and the namespace to work in.
+pub async fn kubernetes(globals: &Globals) -> Result<(Arc<ApiServer>, String), Failure> {
+    let (api, namespace) = globals.connection.open(DEADLINE).await?;
+    let namespace = globals.namespace.clone().unwrap_or(namespace);
+    grpc::check_namespace(&namespace)?;
+    Ok((Arc::new(api), namespace))
+}
+
+async fn connect(server: &str) -> Result<Transport, Failure> {
+    let url = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
+    let endpoint = Endpoint::from_shared(url.clone())
+        .ok()
+        .filter(|endpoint| endpoint.uri().scheme_str() == Some("http"));
+    let endpoint = endpoint
+        .ok_or(format!("--server {server} is not an address such as http://127.0.0.1:50051."))?;
+    let endpoint = endpoint
+        .connect_timeout(DEADLINE)
+        .timeout(SERVER_DEADLINE)
+        .http2_keep_alive_interval(DEADLINE)
+        .keep_alive_timeout(DEADLINE);
+    let unreachable = move |error: tonic::transport::Error| {
+        let cause = root_cause(&error);
+        Status::unavailable(format!(
+            "rollgate at {url} cannot be reached: {cause}. Check --server, or leave it out to use the kubeconfig."
+        ))
+    };
+    let channel = endpoint.connect().await.map_err(unreachable.clone())?;
+    Ok(BoxCloneService::new(channel.map_err(unreachable)))
+}

@@ -1,0 +1,120 @@
+//! The commands that are one call to the service.
+
+use super::{
+    Failure,
+    args::{AbortArgs, AdvanceArgs, Globals, UndoArgs},
+    output, render,
+    session::Session,
+};
+use crate::{
+    text::printable,
+    v1::{self, advance_request::Mode},
+};
+
+fn message(rollout: Option<&v1::Rollout>) -> String {
+    rollout.map(|rollout| printable(&rollout.message)).unwrap_or_default()
+}
+
+pub async fn status(globals: &Globals, name: String) -> Result<(), Failure> {
+    let Session { mut client, namespace, .. } = Session::open(globals).await?;
+    let reply = client.status(v1::StatusRequest { namespace, name }).await?.into_inner();
+    output::reply(globals.output, &reply, |reply| {
+        reply.rollout.as_ref().map(render::status).unwrap_or_default()
+    })
+}
+
+pub async fn list(globals: &Globals, all_namespaces: bool) -> Result<(), Failure> {
+    let Session { mut client, mut namespace, .. } = Session::open(globals).await?;
+    if all_namespaces {
+        namespace.clear();
+    }
+    let reply = client.list(v1::ListRequest { namespace: namespace.clone() }).await?.into_inner();
+    if reply.rollouts.is_empty() && globals.output.is_none() {
+        let place =
+            if all_namespaces { String::new() } else { format!(" in namespace {namespace}") };
+        eprintln!(
+            "There are no Rollouts{place}. To make one, run: rollgate adopt statefulset/NAME"
+        );
+        return Ok(());
+    }
+    output::reply(globals.output, &reply, |reply| render::list(&reply.rollouts, all_namespaces))
+}
+
+pub async fn plan(globals: &Globals, name: String, preview: bool) -> Result<(), Failure> {
+    let Session { mut client, namespace, .. } = Session::open(globals).await?;
+    let reply = client.plan(v1::PlanRequest { namespace, name, preview }).await?.into_inner();
+    output::reply(globals.output, &reply, |reply| {
+        reply.plans.iter().map(render::plan).collect::<Vec<_>>().join("\n\n")
+    })
+}
+
+pub async fn advance(globals: &Globals, args: AdvanceArgs) -> Result<(), Failure> {
+    let Session { mut client, namespace, user: by, .. } = Session::open(globals).await?;
+    let mode = args
+        .slot
+        .map(Mode::Slot)
+        .or(args.all.then_some(Mode::All(true)))
+        .or(args.retry.then_some(Mode::Retry(true)));
+    let request = v1::AdvanceRequest {
+        namespace,
+        name: args.name,
+        revision: args.revision.unwrap_or_default(),
+        step: args.step,
+        mode,
+        by,
+    };
+    let reply = client.advance(request).await?.into_inner();
+    output::reply(globals.output, &reply, |reply| {
+        let message = message(reply.rollout.as_ref());
+        if reply.advanced {
+            message
+        } else {
+            format!("That step is already passed, so nothing was done. {message}")
+        }
+    })
+}
+
+pub async fn pause(globals: &Globals, name: String, reason: String) -> Result<(), Failure> {
+    let Session { mut client, namespace, user: by, .. } = Session::open(globals).await?;
+    let reply = client.pause(v1::PauseRequest { namespace, name, reason, by }).await?.into_inner();
+    output::reply(globals.output, &reply, render::paused)
+}
+
+pub async fn resume(globals: &Globals, name: String) -> Result<(), Failure> {
+    let Session { mut client, namespace, user: by, .. } = Session::open(globals).await?;
+    let reply =
+        client.resume(v1::ResumeRequest { namespace, name: name.clone(), by }).await?.into_inner();
+    output::reply(globals.output, &reply, |reply| {
+        if reply.changed { format!("Resumed {name}.") } else { format!("{name} was not paused.") }
+    })
+}
+
+pub async fn abort(globals: &Globals, args: AbortArgs) -> Result<(), Failure> {
+    let Session { mut client, namespace, user: by, .. } = Session::open(globals).await?;
+    let (revision, reason) = (args.revision.unwrap_or_default(), args.reason.unwrap_or_default());
+    let reply = client
+        .abort(v1::AbortRequest { namespace, name: args.name, revision, reason, by })
+        .await?
+        .into_inner();
+    output::reply(globals.output, &reply, |reply| message(reply.rollout.as_ref()))
+}
+
+pub async fn undo(globals: &Globals, args: UndoArgs) -> Result<(), Failure> {
+    let Session { mut client, namespace, user: by, .. } = Session::open(globals).await?;
+    let (revision, to_revision) =
+        (args.revision.unwrap_or_default(), args.to_revision.unwrap_or_default());
+    let reply = client
+        .undo(v1::UndoRequest { namespace, name: args.name.clone(), revision, to_revision, by })
+        .await?
+        .into_inner();
+    output::reply(globals.output, &reply, |reply| {
+        let (name, paused) =
+            (&args.name, reply.rollout.as_ref().is_some_and(|rollout| rollout.pause.is_some()));
+        let next = if paused {
+            format!(" It is paused, so to roll that out, run: rollgate resume {name}")
+        } else {
+            String::new()
+        };
+        format!("The template of {name} is back at revision {}.{next}", printable(&reply.revision))
+    })
+}

@@ -1,0 +1,77 @@
+//! The few reads and writes that rollgate needs from Kubernetes, on a real API server or on an
+//! embedded model, and a cache that watches keep up.
+
+mod api_server;
+mod cache;
+mod error;
+mod mirror;
+pub mod model;
+mod records;
+mod table;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+pub use api_server::{ApiServer, Connection};
+pub use cache::{Cache, Interest, Snapshot, Subscription};
+pub use error::Error;
+pub use mirror::Mirror;
+pub use records::{
+    Change, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord, RevisionRecord,
+    RolloutRecord, Scope, SetRecord, Version,
+};
+
+use crate::{
+    engine::{Event, Fencing, Uid},
+    resources::RolloutStatus,
+};
+
+pub type Changes = BoxStream<'static, Result<Change, Error>>;
+
+/// Whether an eviction is to happen, or only to be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    Real,
+    DryRun,
+}
+
+/// Every call has a deadline, and none is retried here. Every write is conditional on the record
+/// that it is given, and fails with [`Error::Conflict`] if that is out of date.
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// A consistent read.
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Listing, Error>;
+
+    /// The changes after `version`. The stream ends now and then, and is to be resumed.
+    async fn watch(&self, kind: Kind, scope: &Scope, version: Version) -> Result<Changes, Error>;
+
+    async fn write_status(
+        &self,
+        rollout: &RolloutRecord,
+        status: RolloutStatus,
+    ) -> Result<RolloutRecord, Error>;
+
+    async fn write_finalizers(
+        &self,
+        rollout: &RolloutRecord,
+        finalizers: Vec<String>,
+    ) -> Result<RolloutRecord, Error>;
+
+    /// Conditional on the set's UID and generation. A template, if given, goes in the same write.
+    async fn write_fence(
+        &self,
+        set: &SetRecord,
+        fencing: &Fencing,
+        template: Option<&RevisionRecord>,
+    ) -> Result<SetRecord, Error>;
+
+    async fn evict(&self, pod: &Key, uid: &Uid, eviction: Eviction) -> Result<(), Error>;
+
+    /// The templates that Kubernetes still keeps for a set.
+    async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error>;
+
+    /// Creates the lease if its version is 0.
+    async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error>;
+
+    async fn publish(&self, rollout: &RolloutRecord, event: &Event) -> Result<(), Error>;
+}

@@ -1,0 +1,325 @@
+//! The cluster interface on a real Kubernetes API server.
+
+mod connect;
+mod decode;
+mod failure;
+mod patch;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::{apps::v1::ControllerRevision, coordination::v1::Lease};
+use kube::{
+    Client,
+    api::{
+        DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent,
+        WatchParams,
+    },
+    core::{Request, request::Error as BuildError},
+};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+pub use connect::Connection;
+use decode::{Decode, Page, RawBudget, RawPod, RawRollout, RawSet};
+
+use super::{
+    Change, Changes, Cluster, Error, Eviction, Key, Kind, LeaseRecord, Listing, RevisionRecord,
+    RolloutRecord, Scope, SetRecord, Version, mirror::WATCH_LENGTH,
+};
+use crate::{
+    engine::{Event, Fencing, Uid},
+    resources::RolloutStatus,
+};
+
+const PAGE_SIZE: u32 = 250;
+const FIELD_MANAGER: &str = "rollgate";
+
+/// Kubernetes puts this label on every pod of a `StatefulSet`, and other pods are of no interest.
+const SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+
+pub struct ApiServer {
+    client: Client,
+    address: String,
+    deadline: Duration,
+}
+
+/// The API group path and the plural name of a resource.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Resource(&'static str, &'static str);
+
+const ROLLOUTS: Resource = Resource("apis/rollgate.dev/v1alpha1", "rollouts");
+const SETS: Resource = Resource("apis/apps/v1", "statefulsets");
+const REVISIONS: Resource = Resource("apis/apps/v1", "controllerrevisions");
+const PODS: Resource = Resource("api/v1", "pods");
+const EVENTS: Resource = Resource("api/v1", "events");
+const BUDGETS: Resource = Resource("apis/policy/v1", "poddisruptionbudgets");
+const LEASES: Resource = Resource("apis/coordination.k8s.io/v1", "leases");
+
+impl Resource {
+    fn under(self, namespace: Option<&str>) -> Request {
+        let Self(group, plural) = self;
+        Request::new(match namespace {
+            Some(namespace) => format!("/{group}/namespaces/{namespace}/{plural}"),
+            None => format!("/{group}/{plural}"),
+        })
+    }
+
+    fn beside(self, key: &Key) -> Request {
+        self.under(Some(&key.namespace))
+    }
+}
+
+/// What a call does, in the words of RBAC.
+#[derive(Clone, Copy)]
+struct Call {
+    verb: &'static str,
+    resource: Resource,
+    subresource: &'static str,
+}
+
+impl Call {
+    fn new(verb: &'static str, resource: Resource) -> Self {
+        Self { verb, resource, subresource: "" }
+    }
+}
+
+type Built = Result<http::Request<Vec<u8>>, BuildError>;
+
+fn post() -> PostParams {
+    PostParams { dry_run: false, field_manager: Some(FIELD_MANAGER.into()) }
+}
+
+fn patching() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+fn selectors(resource: Resource, scope: &Scope) -> (Option<String>, Option<String>) {
+    let labels = scope.selector.as_deref().or((resource == PODS).then_some(SET_POD_LABEL));
+    (labels.map(Into::into), scope.name.as_ref().map(|name| format!("metadata.name={name}")))
+}
+
+impl ApiServer {
+    async fn within_deadline<T>(
+        &self,
+        call: Call,
+        reply: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        match tokio::time::timeout(self.deadline, reply).await {
+            Ok(reply) => reply.map_err(|error| failure::classify(call, &self.address, error)),
+            Err(_) => Err(failure::timed_out(&self.address, self.deadline)),
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(&self, call: Call, request: Built) -> Result<T, Error> {
+        let reply =
+            async { self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await };
+        let text = self.within_deadline(call, reply).await?;
+        serde_json::from_str(&text)
+            .map_err(|error| failure::classify(call, &self.address, kube::Error::SerdeError(error)))
+    }
+
+    /// Reads in pages, and keeps only what `keep` makes of each item.
+    async fn pages<T: DeserializeOwned, K>(
+        &self,
+        resource: Resource,
+        scope: &Scope,
+        keep: impl Fn(T) -> K,
+    ) -> Result<(Vec<K>, Version), Error> {
+        let (label_selector, field_selector) = selectors(resource, scope);
+        let mut params = ListParams {
+            label_selector,
+            field_selector,
+            limit: Some(PAGE_SIZE),
+            ..ListParams::default()
+        };
+        let mut kept = Vec::new();
+        loop {
+            let request = resource.under(scope.namespace.as_deref()).list(&params);
+            let page: Page<T> = self.send(Call::new("list", resource), request).await?;
+            kept.extend(page.items.into_iter().flatten().map(&keep));
+            params.continue_token = page.metadata.next.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok((kept, page.metadata.resource_version.0));
+            }
+        }
+    }
+
+    async fn list_of<T: Decode>(
+        &self,
+        resource: Resource,
+        scope: &Scope,
+    ) -> Result<Listing, Error> {
+        let (objects, version) = self.pages(resource, scope, T::decode).await?;
+        Ok(Listing { objects, version })
+    }
+
+    async fn watch_of<T: Decode>(
+        &self,
+        resource: Resource,
+        scope: &Scope,
+        version: Version,
+    ) -> Result<Changes, Error> {
+        let (label_selector, field_selector) = selectors(resource, scope);
+        let timeout = WATCH_LENGTH.as_secs().try_into().ok();
+        let params =
+            WatchParams { label_selector, field_selector, timeout, ..WatchParams::default() };
+        let request =
+            resource.under(scope.namespace.as_deref()).watch(&params, &version.to_string());
+        let (call, address) = (Call::new("watch", resource), self.address.clone());
+        let opening = async {
+            self.client.request_events::<T>(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        let events = self.within_deadline(call, opening).await?;
+        let changes = events.map(|event| match event? {
+            WatchEvent::Added(raw) | WatchEvent::Modified(raw) => Ok(Change::Put(raw.decode())),
+            WatchEvent::Deleted(raw) => Ok(Change::Gone(raw.decode())),
+            WatchEvent::Bookmark(mark) => {
+                Ok(Change::Bookmark(mark.metadata.resource_version.parse().unwrap_or(0)))
+            }
+            WatchEvent::Error(status) => Err(kube::Error::Api(status)),
+        });
+        Ok(changes.map_err(move |error| failure::classify(call, &address, error)).boxed())
+    }
+
+    async fn patch_rollout(
+        &self,
+        rollout: &RolloutRecord,
+        subresource: &'static str,
+        patch: json_patch::Patch,
+    ) -> Result<RolloutRecord, Error> {
+        let (key, patch) = (&rollout.meta.key, Patch::<()>::Json(patch));
+        let request = match subresource {
+            "" => ROLLOUTS.beside(key).patch(&key.name, &patching(), &patch),
+            _ => {
+                ROLLOUTS.beside(key).patch_subresource(subresource, &key.name, &patching(), &patch)
+            }
+        };
+        let call = Call { subresource, ..Call::new("patch", ROLLOUTS) };
+        self.send(call, request).await.map(RawRollout::record)
+    }
+
+    pub async fn create_rollout(&self, key: &Key, spec: Value) -> Result<(), Error> {
+        let body = json!({"apiVersion": "rollgate.dev/v1alpha1", "kind": "Rollout", "metadata": {"name": key.name}, "spec": spec});
+        let request = ROLLOUTS.beside(key).create(&post(), body.to_string().into());
+        self.send::<IgnoredAny>(Call::new("create", ROLLOUTS), request).await.map(drop)
+    }
+
+    pub async fn delete_rollout(&self, rollout: &RolloutRecord) -> Result<(), Error> {
+        let preconditions =
+            Preconditions { uid: Some(rollout.meta.uid.to_string()), resource_version: None };
+        let key = &rollout.meta.key;
+        let request = ROLLOUTS
+            .beside(key)
+            .delete(&key.name, &DeleteParams::default().preconditions(preconditions));
+        self.send::<IgnoredAny>(Call::new("delete", ROLLOUTS), request).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Cluster for ApiServer {
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Listing, Error> {
+        match kind {
+            Kind::Rollout => self.list_of::<RawRollout>(ROLLOUTS, scope).await,
+            Kind::StatefulSet => self.list_of::<RawSet>(SETS, scope).await,
+            Kind::Pod => self.list_of::<RawPod>(PODS, scope).await,
+            Kind::DisruptionBudget => self.list_of::<RawBudget>(BUDGETS, scope).await,
+            Kind::Lease => self.list_of::<Lease>(LEASES, scope).await,
+        }
+    }
+
+    async fn watch(&self, kind: Kind, scope: &Scope, version: Version) -> Result<Changes, Error> {
+        match kind {
+            Kind::Rollout => self.watch_of::<RawRollout>(ROLLOUTS, scope, version).await,
+            Kind::StatefulSet => self.watch_of::<RawSet>(SETS, scope, version).await,
+            Kind::Pod => self.watch_of::<RawPod>(PODS, scope, version).await,
+            Kind::DisruptionBudget => self.watch_of::<RawBudget>(BUDGETS, scope, version).await,
+            Kind::Lease => self.watch_of::<Lease>(LEASES, scope, version).await,
+        }
+    }
+
+    async fn write_status(
+        &self,
+        rollout: &RolloutRecord,
+        status: RolloutStatus,
+    ) -> Result<RolloutRecord, Error> {
+        self.patch_rollout(
+            rollout,
+            "status",
+            patch::conditional(&rollout.meta, "/status", &json!(status))?,
+        )
+        .await
+    }
+
+    async fn write_finalizers(
+        &self,
+        rollout: &RolloutRecord,
+        finalizers: Vec<String>,
+    ) -> Result<RolloutRecord, Error> {
+        self.patch_rollout(
+            rollout,
+            "",
+            patch::conditional(&rollout.meta, "/metadata/finalizers", &json!(finalizers))?,
+        )
+        .await
+    }
+
+    async fn write_fence(
+        &self,
+        set: &SetRecord,
+        fencing: &Fencing,
+        template: Option<&RevisionRecord>,
+    ) -> Result<SetRecord, Error> {
+        let (key, patch) =
+            (&set.meta.key, Patch::<()>::Json(patch::fence(set, fencing, template)?));
+        let request = SETS.beside(key).patch(&key.name, &patching(), &patch);
+        self.send(Call::new("patch", SETS), request).await.map(RawSet::record)
+    }
+
+    async fn evict(&self, pod: &Key, uid: &Uid, eviction: Eviction) -> Result<(), Error> {
+        let body = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        let params = PostParams { dry_run: eviction == Eviction::DryRun, ..post() };
+        let request = PODS.beside(pod).create_subresource(
+            "eviction",
+            &pod.name,
+            &params,
+            body.to_string().into(),
+        );
+        let call = Call { subresource: "eviction", ..Call::new("create", PODS) };
+        self.send::<IgnoredAny>(call, request).await.map(drop)
+    }
+
+    async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error> {
+        let scope = Scope {
+            namespace: Some(set.meta.key.namespace.clone()),
+            name: None,
+            selector: Some(set.selector.clone()),
+        };
+        let keep = |revision: ControllerRevision| decode::revision(revision, &set.meta.uid);
+        Ok(self.pages(REVISIONS, &scope, keep).await?.0.into_iter().flatten().collect())
+    }
+
+    async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error> {
+        let (key, body) = (&lease.meta.key, patch::lease(lease));
+        let (verb, request) = match lease.meta.version {
+            0 => ("create", LEASES.beside(key).create(&post(), body.to_string().into())),
+            _ => {
+                ("update", LEASES.beside(key).replace(&key.name, &post(), body.to_string().into()))
+            }
+        };
+        self.send(Call::new(verb, LEASES), request).await.map(decode::lease)
+    }
+
+    async fn publish(&self, rollout: &RolloutRecord, event: &Event) -> Result<(), Error> {
+        let request = EVENTS
+            .beside(&rollout.meta.key)
+            .create(&post(), patch::event(rollout, event).to_string().into());
+        self.send::<IgnoredAny>(Call::new("create", EVENTS), request).await.map(drop)
+    }
+}

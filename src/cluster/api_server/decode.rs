@@ -1,0 +1,376 @@
+//! Reads API objects straight into records, passing over every field that is not needed.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::{apps::v1::ControllerRevision, coordination::v1::Lease},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, MicroTime},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{
+    cluster::{
+        Key, LeaseRecord, Meta, Object, PodRecord, RevisionRecord, RolloutRecord, SetRecord,
+        Version,
+    },
+    engine::{Amount, Health, Management, Note, Pod, Revision, Strategy, Timestamp, Uid},
+    resources::{ANNOTATION, RolloutSpec},
+    text::digest,
+};
+
+/// How much of a message from a node or a scheduler is passed on.
+const CAUSE_LENGTH: usize = 200;
+
+pub trait Decode: DeserializeOwned + Clone + Send + 'static {
+    fn decode(self) -> Object;
+}
+
+#[derive(Deserialize)]
+pub struct Page<T> {
+    pub metadata: PageMeta,
+    pub items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PageMeta {
+    pub resource_version: RawVersion,
+    #[serde(rename = "continue")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RawVersion(pub Version);
+
+impl TryFrom<String> for RawVersion {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map(Self).map_err(|_| format!("resourceVersion {text:?} is not a number"))
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawMeta {
+    namespace: String,
+    name: String,
+    uid: Uid,
+    resource_version: RawVersion,
+    generation: i64,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    finalizers: Vec<String>,
+    owner_references: Vec<RawOwner>,
+    labels: RawLabels,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct RawOwner {
+    uid: Uid,
+    controller: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct RawLabels {
+    #[serde(rename = "controller-revision-hash")]
+    revision: Revision,
+}
+
+impl RawMeta {
+    fn meta(&self) -> Meta {
+        Meta {
+            key: Key::new(&self.namespace, &self.name),
+            uid: self.uid.clone(),
+            version: self.resource_version.0,
+        }
+    }
+}
+
+/// The spec and the status are read apart, so that one bad Rollout cannot fail a whole list.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct RawRollout {
+    metadata: RawMeta,
+    spec: Value,
+    status: Value,
+}
+
+impl RawRollout {
+    pub fn record(self) -> RolloutRecord {
+        let meta = self.metadata.meta();
+        RolloutRecord {
+            generation: self.metadata.generation,
+            created: self.metadata.creation_timestamp.unwrap_or_default(),
+            deleting: self.metadata.deletion_timestamp.is_some(),
+            finalizers: self.metadata.finalizers,
+            target: meta.key.sibling(RolloutSpec::target(&self.spec)),
+            policy: RolloutSpec::read(&self.spec).map(Arc::new),
+            // An unreadable status is a lost one: a rollout under way then starts paused.
+            status: serde_json::from_value(self.status).unwrap_or_default(),
+            meta,
+        }
+    }
+}
+
+impl Decode for RawRollout {
+    fn decode(self) -> Object {
+        self.record().into()
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct RawSet {
+    metadata: RawMeta,
+    spec: RawSetSpec,
+    status: RawSetStatus,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawSetSpec {
+    replicas: u32,
+    ordinals: Value,
+    selector: LabelSelector,
+    pod_management_policy: Management,
+    update_strategy: Value,
+    min_ready_seconds: u64,
+    template: Value,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawSetStatus {
+    observed_generation: i64,
+    current_revision: Revision,
+    update_revision: Revision,
+}
+
+impl RawSet {
+    pub fn record(self) -> SetRecord {
+        let Self { metadata, spec, status } = self;
+        let number =
+            |value: &Value| value.as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0);
+        let rolling = &spec.update_strategy["rollingUpdate"];
+        let note =
+            metadata.annotations.as_ref().and_then(|annotations| annotations.get(ANNOTATION));
+        SetRecord {
+            meta: metadata.meta(),
+            generation: metadata.generation,
+            deleting: metadata.deletion_timestamp.is_some(),
+            has_annotations: metadata.annotations.is_some(),
+            // A damaged note still shows that the set has been adopted, and may hold data.
+            note: note.map(|text| {
+                serde_json::from_str(text)
+                    .unwrap_or(Note { ever_available: true, ..Note::default() })
+            }),
+            selector: kube::core::Selector::try_from(spec.selector)
+                .unwrap_or_default()
+                .to_string()
+                .into(),
+            replicas: spec.replicas,
+            start: number(&spec.ordinals["start"]),
+            management: spec.pod_management_policy,
+            strategy: match spec.update_strategy["type"].as_str() {
+                Some("OnDelete") => Strategy::OnDelete,
+                _ => Strategy::Rolling { partition: number(&rolling["partition"]) },
+            },
+            max_unavailable: Amount::from_json(&rolling["maxUnavailable"]).ok(),
+            min_ready: Duration::from_secs(spec.min_ready_seconds),
+            template: digest(&spec.template.to_string()).into(),
+            observed_generation: status.observed_generation,
+            current_revision: status.current_revision,
+            update_revision: status.update_revision,
+        }
+    }
+}
+
+impl Decode for RawSet {
+    fn decode(self) -> Object {
+        self.record().into()
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct RawPod {
+    metadata: RawMeta,
+    spec: RawPodSpec,
+    status: RawPodStatus,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawPodSpec {
+    node_name: String,
+    termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawPodStatus {
+    phase: String,
+    reason: String,
+    conditions: Vec<RawCondition>,
+    init_container_statuses: Vec<RawContainer>,
+    container_statuses: Vec<RawContainer>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawCondition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+    last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct RawContainer {
+    state: RawContainerState,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct RawContainerState {
+    waiting: Option<RawStop>,
+    terminated: Option<RawStop>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct RawStop {
+    reason: String,
+}
+
+impl RawContainer {
+    fn stop(&self) -> Option<&RawStop> {
+        self.state.waiting.as_ref().or(self.state.terminated.as_ref())
+    }
+}
+
+impl RawPod {
+    fn condition(&self, kind: &str) -> Option<&RawCondition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    fn health(&self) -> Health {
+        let running = self.status.phase == "Running";
+        match self.condition("Ready").filter(|ready| running && ready.status == "True") {
+            _ if self.metadata.deletion_timestamp.is_some() => Health::Terminating,
+            Some(ready) => Health::Ready { since: ready.last_transition_time.unwrap_or_default() },
+            None if running
+                && self
+                    .status
+                    .container_statuses
+                    .iter()
+                    .all(|container| container.stop().is_none()) =>
+            {
+                Health::Unready
+            }
+            None => Health::Down,
+        }
+    }
+
+    fn cause(&self, health: Health) -> Option<String> {
+        const STARTING: [&str; 4] = ["", "ContainerCreating", "PodInitializing", "Completed"];
+        let status = &self.status;
+        match health {
+            Health::Ready { .. } | Health::Unready => None,
+            Health::Terminating if !self.metadata.finalizers.is_empty() => {
+                Some(format!("held by finalizer {}", self.metadata.finalizers.join(", ")))
+            }
+            Health::Terminating => Some(format!("waiting for node {}", self.spec.node_name)),
+            Health::Down => {
+                if let Some(scheduled) =
+                    self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False")
+                {
+                    let message: String = scheduled.message.chars().take(CAUSE_LENGTH).collect();
+                    return Some(format!("{}: {message}", scheduled.reason));
+                }
+                let containers =
+                    status.init_container_statuses.iter().chain(&status.container_statuses);
+                let mut reasons = containers
+                    .filter_map(RawContainer::stop)
+                    .map(|stop| &stop.reason)
+                    .chain([&status.reason]);
+                reasons.find(|reason| !STARTING.contains(&reason.as_str())).cloned()
+            }
+        }
+    }
+}
+
+impl Decode for RawPod {
+    fn decode(self) -> Object {
+        let (meta, health) = (self.metadata.meta(), self.health());
+        let pod = Pod {
+            uid: meta.uid.clone(),
+            revision: self.metadata.labels.revision.clone(),
+            cause: self.cause(health).map(Into::into),
+            health,
+            vanishes: self.spec.node_name.is_empty()
+                || self.spec.termination_grace_period_seconds == Some(0)
+                || matches!(self.status.phase.as_str(), "Succeeded" | "Failed"),
+        };
+        let owner = self.metadata.owner_references.into_iter().find(|owner| owner.controller);
+        Object::Pod(Arc::new(PodRecord { meta, owner: owner.map(|owner| owner.uid), pod }))
+    }
+}
+
+#[derive(Clone, Deserialize)]
+pub struct RawBudget {
+    metadata: RawMeta,
+}
+
+impl Decode for RawBudget {
+    fn decode(self) -> Object {
+        Object::Budget(self.metadata.meta())
+    }
+}
+
+pub fn lease(lease: Lease) -> LeaseRecord {
+    let (metadata, spec) = (lease.metadata, lease.spec.unwrap_or_default());
+    let time = |time: Option<MicroTime>| time.map(|time| time.0.into()).unwrap_or_default();
+    LeaseRecord {
+        meta: Meta {
+            key: Key::new(
+                &metadata.namespace.unwrap_or_default(),
+                &metadata.name.unwrap_or_default(),
+            ),
+            uid: metadata.uid.unwrap_or_default().into(),
+            version: metadata
+                .resource_version
+                .and_then(|version| version.parse().ok())
+                .unwrap_or(0),
+        },
+        holder: spec.holder_identity.filter(|holder| !holder.is_empty()),
+        duration: Duration::from_secs(
+            spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0),
+        ),
+        transitions: spec.lease_transitions.unwrap_or(0),
+        acquired: time(spec.acquire_time),
+        renewed: time(spec.renew_time),
+    }
+}
+
+impl Decode for Lease {
+    fn decode(self) -> Object {
+        Object::Lease(lease(self))
+    }
+}
+
+/// The template in a revision, if the revision belongs to `owner`.
+pub fn revision(revision: ControllerRevision, owner: &Uid) -> Option<RevisionRecord> {
+    revision.metadata.owner_references?.iter().find(|reference| reference.uid == owner.as_str())?;
+    let mut template = revision.data?.0.pointer_mut("/spec/template")?.take();
+    template.as_object_mut()?.remove("$patch");
+    Some(RevisionRecord { name: revision.metadata.name?.into(), template })
+}

@@ -1,0 +1,60 @@
+//! Sorts the API server's failures by what can be done about them, and words each for a person.
+
+use std::time::Duration;
+
+use kube::core::Status;
+
+use super::{Call, Error, ROLLOUTS};
+use crate::text::root_cause;
+
+pub fn timed_out(address: &str, deadline: Duration) -> Error {
+    Error::Unavailable(format!(
+        "Kubernetes at {address} did not answer within {}",
+        humantime::format_duration(deadline)
+    ))
+}
+
+pub fn classify(call: Call, address: &str, error: kube::Error) -> Error {
+    match error {
+        kube::Error::Api(status) => answered(call, &status),
+        kube::Error::BuildRequest(error) => Error::Rejected(error.to_string()),
+        kube::Error::SerdeError(error) => {
+            Error::Unavailable(format!("The reply from {address} cannot be read: {error}"))
+        }
+        error => Error::Unavailable(format!(
+            "Kubernetes at {address} cannot be reached: {}",
+            root_cause(&error)
+        )),
+    }
+}
+
+fn answered(call: Call, status: &Status) -> Error {
+    let Call { verb, resource, subresource } = call;
+    let what = format!(
+        "{verb} {}{}{subresource}",
+        resource.1,
+        if subresource.is_empty() { "" } else { "/" }
+    );
+    let message = status.message.trim().trim_end_matches('.');
+    let details = status.details.as_ref();
+    let causes = details.map_or(&[][..], |details| &details.causes);
+    if let Some(cause) = causes.iter().find(|cause| cause.reason == "DisruptionBudget") {
+        return Error::Refused(cause.message.trim_end_matches('.').replacen("The ", "the ", 1));
+    }
+    let names_object = details.is_some_and(|details| !details.name.is_empty());
+    match status.code {
+        500 if message.contains("more than one PodDisruptionBudget") => Error::too_many_budgets(),
+        404 if resource == ROLLOUTS && !names_object => Error::MissingCrd,
+        404 if verb != "list" && (verb != "create" || !subresource.is_empty()) => Error::Conflict,
+        409 => Error::Conflict,
+        // This is all that the server says when the `test` of a JSON patch fails.
+        422 if verb == "patch" && !names_object && causes.is_empty() => Error::Conflict,
+        410 => Error::Expired,
+        401 => Error::Forbidden(format!("Kubernetes does not accept the credentials: {message}")),
+        403 => Error::Forbidden(format!("Kubernetes forbids rollgate to {what}: {message}")),
+        429 | 500.. => {
+            Error::Unavailable(format!("Kubernetes answered {} to {what}: {message}", status.code))
+        }
+        _ => Error::Rejected(format!("Kubernetes refused to {what}: {message}")),
+    }
+}

@@ -1,0 +1,390 @@
+//! The latest that this process knows of each Rollout, set and pod, and who wants to hear of changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    Change, Error, Key, Kind, Listing, Object, PodRecord, RolloutRecord, Scope, SetRecord, Version,
+    table::Table,
+};
+use crate::{
+    clock::Clock,
+    engine::{Health, Ordinal, Pod, Timestamp, Uid},
+};
+
+/// A Rollout with all that it is about, at one moment.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub rollout: Arc<RolloutRecord>,
+    /// Other Rollouts with the same target.
+    pub rivals: Vec<Arc<RolloutRecord>>,
+    pub set: Option<Arc<SetRecord>>,
+    /// The set's own pods, lowest first. Their times are by this process's clock.
+    pub pods: Vec<(Ordinal, Pod)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Changes to the Rollout objects alone.
+    Rollouts,
+    /// Also changes to their workloads, pods and disruption budgets.
+    Everything,
+}
+
+/// The Rollouts that have changed since the subscriber last looked. It holds each at most once, so
+/// a slow subscriber costs no more than a quick one.
+#[derive(Debug)]
+pub struct Subscription {
+    scope: Scope,
+    interest: Interest,
+    changed: Mutex<BTreeSet<Key>>,
+    wake: Notify,
+}
+
+impl Subscription {
+    /// Waits for a change. The set is empty if only the health of the watches changed.
+    pub async fn next(&self) -> BTreeSet<Key> {
+        self.wake.notified().await;
+        std::mem::take(&mut self.changed.lock())
+    }
+}
+
+#[derive(Debug)]
+struct SeenPod {
+    record: Arc<PodRecord>,
+    /// When it turned ready, by this process's clock.
+    ready_since: Timestamp,
+}
+
+type Pods = BTreeMap<Ordinal, SeenPod>;
+
+#[derive(Debug)]
+pub struct Cache {
+    clock: Clock,
+    /// How far behind a node's clock is assumed to be, for a pod that was not seen to turn ready.
+    skew: Duration,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Debug, Default)]
+struct Inner {
+    rollouts: Table<Arc<RolloutRecord>>,
+    sets: Table<Arc<SetRecord>>,
+    pods: Table<Pods>,
+    by_target: BTreeMap<Key, BTreeSet<Key>>,
+    troubles: BTreeMap<Kind, Error>,
+    subscriptions: Vec<Weak<Subscription>>,
+}
+
+impl Cache {
+    pub fn new(clock: Clock, skew: Duration) -> Self {
+        Self { clock, skew, inner: Mutex::default() }
+    }
+
+    pub fn subscribe(&self, scope: Scope, interest: Interest) -> Arc<Subscription> {
+        let subscription = Arc::new(Subscription {
+            scope,
+            interest,
+            changed: Mutex::default(),
+            wake: Notify::new(),
+        });
+        let subscriptions = &mut self.inner.lock().subscriptions;
+        subscriptions.retain(|old| old.strong_count() > 0);
+        subscriptions.push(Arc::downgrade(&subscription));
+        subscription
+    }
+
+    pub fn rollout(&self, key: &Key) -> Option<Arc<RolloutRecord>> {
+        self.inner.lock().rollouts.get(key).cloned()
+    }
+
+    pub fn rollouts(&self, scope: &Scope) -> Vec<Arc<RolloutRecord>> {
+        let inner = self.inner.lock();
+        inner
+            .rollouts
+            .iter()
+            .filter(|(key, _)| scope.contains(key))
+            .map(|(_, rollout)| rollout.clone())
+            .collect()
+    }
+
+    pub fn set(&self, key: &Key) -> Option<Arc<SetRecord>> {
+        self.inner.lock().sets.get(key).cloned()
+    }
+
+    pub fn sets(&self) -> Vec<Arc<SetRecord>> {
+        self.inner.lock().sets.iter().map(|(_, set)| set.clone()).collect()
+    }
+
+    pub fn snapshot(&self, key: &Key) -> Option<Snapshot> {
+        let inner = self.inner.lock();
+        let rollout = inner.rollouts.get(key)?.clone();
+        let others = inner
+            .by_target
+            .get(&rollout.target)
+            .into_iter()
+            .flatten()
+            .filter(|other| *other != key);
+        let rivals = others.filter_map(|other| inner.rollouts.get(other)).cloned().collect();
+        let set = inner.sets.get(&rollout.target).cloned();
+        let owner: Option<&Uid> = set.as_ref().map(|set| &set.meta.uid);
+        let pods = inner.pods.get(&rollout.target).into_iter().flatten();
+        let pods = pods
+            .filter(|(_, seen)| owner.is_some() && seen.record.owner.as_ref() == owner)
+            .map(|(ordinal, seen)| {
+                let mut pod = seen.record.pod.clone();
+                if let Health::Ready { since } = &mut pod.health {
+                    *since = seen.ready_since;
+                }
+                (*ordinal, pod)
+            });
+        Some(Snapshot { pods: pods.collect(), rollout, rivals, set })
+    }
+
+    /// Why the cache is not following the cluster, if it is not.
+    pub fn trouble(&self) -> Option<Error> {
+        self.inner.lock().troubles.values().next().cloned()
+    }
+
+    pub(super) fn set_trouble(&self, kind: Kind, trouble: Option<Error>) {
+        let mut inner = self.inner.lock();
+        let changed = match trouble {
+            Some(trouble) => inner.troubles.insert(kind, trouble).is_none(),
+            None => inner.troubles.remove(&kind).is_some(),
+        };
+        if changed {
+            inner
+                .subscriptions
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|subscription| subscription.wake.notify_one());
+        }
+    }
+
+    /// Takes in the reply to a write.
+    pub fn absorb(&self, object: Object) {
+        let (key, version) = (object.meta().key.clone(), object.meta().version);
+        self.put(&mut self.inner.lock(), object.kind(), &key, version, vec![object]);
+    }
+
+    /// Takes in a read of the objects in `scope`. Pods go by the name of their set.
+    pub(super) fn absorb_listing(&self, kind: Kind, scope: &Scope, listing: Listing) {
+        let mut inner = self.inner.lock();
+        let mut groups: BTreeMap<Key, Vec<Object>> = BTreeMap::new();
+        if let (Some(namespace), Some(name)) = (scope.namespace.clone(), scope.name.clone()) {
+            let key = Key { namespace, name };
+            // Asking after names that do not exist must not fill the cache.
+            if kind != Kind::Rollout || inner.rollouts.get(&key).is_some() {
+                groups.insert(key, Vec::new());
+            }
+        } else {
+            let held: Vec<&Key> = match kind {
+                Kind::Rollout => inner.rollouts.iter().map(|(key, _)| key).collect(),
+                Kind::StatefulSet => inner.sets.iter().map(|(key, _)| key).collect(),
+                Kind::Pod => inner.pods.iter().map(|(key, _)| key).collect(),
+                Kind::DisruptionBudget | Kind::Lease => Vec::new(),
+            };
+            groups.extend(
+                held.into_iter()
+                    .filter(|key| scope.contains(key))
+                    .map(|key| (key.clone(), Vec::new())),
+            );
+        }
+        for object in listing.objects {
+            let key = &object.meta().key;
+            let group =
+                if kind == Kind::Pod { key.slot().map(|(set, _)| set) } else { Some(key.clone()) };
+            if let Some(group) = group.filter(|group| scope.contains(group)) {
+                groups.entry(group).or_default().push(object);
+            }
+        }
+        for (key, objects) in groups {
+            self.put(&mut inner, kind, &key, listing.version, objects);
+        }
+    }
+
+    /// Takes in the list that a watch starts from.
+    pub(super) fn restart(&self, kind: Kind, listing: Listing) {
+        let version = listing.version;
+        {
+            let mut inner = self.inner.lock();
+            match kind {
+                Kind::Rollout => inner.rollouts.forget_versions_after(version),
+                Kind::StatefulSet => inner.sets.forget_versions_after(version),
+                Kind::Pod => inner.pods.forget_versions_after(version),
+                // A budget that was deleted meanwhile is not in the list.
+                Kind::DisruptionBudget => inner.budget_changed(&Scope::default()),
+                Kind::Lease => {}
+            }
+        }
+        self.absorb_listing(kind, &Scope::default(), listing);
+        self.inner.lock().reach(kind, version);
+    }
+
+    /// Takes in one event of a watch.
+    pub(super) fn apply(&self, kind: Kind, change: Change) {
+        let (mut inner, version) = (self.inner.lock(), change.version());
+        let is_put = matches!(change, Change::Put(_));
+        match change {
+            Change::Put(Object::Pod(pod)) | Change::Gone(Object::Pod(pod)) => {
+                if let Some((set, ordinal)) = pod.meta.key.slot() {
+                    let changed = inner.pods.update(&set, version, |pods| {
+                        let mut pods = pods.unwrap_or_default();
+                        let old = pods.remove(&ordinal);
+                        if is_put {
+                            pods.insert(ordinal, self.see(pod, old.as_ref(), true));
+                        }
+                        Some(pods).filter(|pods| !pods.is_empty())
+                    });
+                    if changed {
+                        inner.target_changed(&set);
+                    }
+                }
+            }
+            Change::Put(object) => {
+                self.put(&mut inner, kind, &object.meta().key.clone(), version, vec![object])
+            }
+            Change::Gone(object) => {
+                self.put(&mut inner, kind, &object.meta().key, version, Vec::new())
+            }
+            Change::Bookmark(_) => {}
+        }
+        inner.reach(kind, version);
+    }
+
+    /// Sets what is under one key as of `version`.
+    fn put(
+        &self,
+        inner: &mut Inner,
+        kind: Kind,
+        key: &Key,
+        version: Version,
+        mut objects: Vec<Object>,
+    ) {
+        let mut changed = false;
+        match (kind, objects.pop()) {
+            (Kind::Rollout, Some(Object::Rollout(rollout))) => {
+                inner.put_rollout(key, version, Some(rollout))
+            }
+            (Kind::Rollout, _) => inner.put_rollout(key, version, None),
+            (Kind::StatefulSet, object) => {
+                let set = if let Some(Object::Set(set)) = object { Some(set) } else { None };
+                inner.sets.update(key, version, |old| {
+                    changed = old != set;
+                    set
+                });
+            }
+            (Kind::Pod, last) => {
+                inner.pods.update(key, version, |old| {
+                    let mut pods = Pods::new();
+                    for object in objects.into_iter().chain(last) {
+                        let Object::Pod(pod) = object else { continue };
+                        let Some((_, ordinal)) = pod.meta.key.slot() else { continue };
+                        let seen = old.as_ref().and_then(|old| old.get(&ordinal));
+                        changed |= seen.is_none_or(|seen| seen.record != pod);
+                        pods.insert(ordinal, self.see(pod, seen, old.is_some()));
+                    }
+                    changed |= old.map_or(0, |old| old.len()) != pods.len();
+                    Some(pods).filter(|pods| !pods.is_empty())
+                });
+            }
+            (Kind::DisruptionBudget, _) => {
+                inner.budget_changed(&Scope {
+                    namespace: Some(key.namespace.clone()),
+                    ..Scope::default()
+                });
+            }
+            (Kind::Lease, _) => {}
+        }
+        if changed {
+            inner.target_changed(key);
+        }
+    }
+
+    /// Dates a pod's readiness by this process's clock, so that a node whose clock is behind cannot
+    /// cut `minReadySeconds` short.
+    fn see(&self, record: Arc<PodRecord>, old: Option<&SeenPod>, witnessed: bool) -> SeenPod {
+        let same = old.filter(|old| {
+            old.record.pod.uid == record.pod.uid && old.record.pod.health == record.pod.health
+        });
+        let ready_since = match (same, record.pod.health) {
+            (Some(old), _) => old.ready_since,
+            (None, Health::Ready { since }) if !witnessed => {
+                self.clock.now().min(since + self.skew)
+            }
+            (None, _) => self.clock.now(),
+        };
+        SeenPod { record, ready_since }
+    }
+}
+
+impl Inner {
+    fn reach(&mut self, kind: Kind, version: Version) {
+        match kind {
+            Kind::Rollout => self.rollouts.reach(version),
+            Kind::StatefulSet => self.sets.reach(version),
+            Kind::Pod => self.pods.reach(version),
+            Kind::DisruptionBudget | Kind::Lease => {}
+        }
+    }
+
+    fn put_rollout(&mut self, key: &Key, version: Version, new: Option<Arc<RolloutRecord>>) {
+        let old = self.rollouts.get(key).cloned();
+        let version_of = |rollout: &Option<Arc<RolloutRecord>>| {
+            rollout.as_ref().map(|rollout| rollout.meta.version)
+        };
+        if !self.rollouts.update(key, version, |_| new.clone())
+            || version_of(&old) == version_of(&new)
+        {
+            return;
+        }
+        self.notify(key, Interest::Rollouts);
+        if old.as_ref().map(|old| &old.meta.uid) == new.as_ref().map(|new| &new.meta.uid) {
+            return;
+        }
+        // Its coming or going decides which Rollout has the target.
+        if let Some(old) = old {
+            let rivals = self.by_target.entry(old.target.clone()).or_default();
+            rivals.remove(key);
+            if rivals.is_empty() {
+                self.by_target.remove(&old.target);
+            }
+            self.target_changed(&old.target);
+        }
+        if let Some(new) = new {
+            self.by_target.entry(new.target.clone()).or_default().insert(key.clone());
+            self.target_changed(&new.target);
+        }
+    }
+
+    fn target_changed(&self, target: &Key) {
+        for key in self.by_target.get(target).into_iter().flatten() {
+            self.notify(key, Interest::Everything);
+        }
+    }
+
+    fn budget_changed(&self, scope: &Scope) {
+        for (key, rollout) in self.rollouts.iter() {
+            if rollout.status.state.is_open() && scope.contains(key) {
+                self.notify(key, Interest::Everything);
+            }
+        }
+    }
+
+    fn notify(&self, key: &Key, needed: Interest) {
+        for subscription in self.subscriptions.iter().filter_map(Weak::upgrade) {
+            let interested =
+                needed == Interest::Rollouts || subscription.interest == Interest::Everything;
+            if interested && subscription.scope.contains(key) {
+                subscription.changed.lock().insert(key.clone());
+                subscription.wake.notify_one();
+            }
+        }
+    }
+}

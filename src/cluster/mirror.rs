@@ -1,0 +1,164 @@
+//! Keeps a cache in step with a cluster: by watches, and by a read when a decision needs one.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::join_all};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, warn};
+
+use super::{Cache, Cluster, Error, Key, Kind, RolloutRecord, Scope, Snapshot, Version};
+use crate::{
+    clock::{Clock, backoff},
+    engine::Event,
+};
+
+/// The API server is asked to end each watch after this long.
+pub(super) const WATCH_LENGTH: Duration = Duration::from_secs(30);
+
+/// So a watch that says nothing for this long is dead.
+const WATCH_SILENCE: Duration = Duration::from_secs(35);
+
+/// How far behind a node's clock may be without `minReadySeconds` being cut short.
+const NODE_CLOCK_SKEW: Duration = Duration::from_mins(15);
+
+/// A cluster, and the cached part of it that one process is responsible for.
+pub struct Mirror {
+    pub cluster: Arc<dyn Cluster>,
+    pub cache: Cache,
+    pub clock: Clock,
+    /// The selector is for Rollouts alone.
+    pub scope: Scope,
+}
+
+impl Mirror {
+    /// For a process that takes pods down, and so distrusts the nodes' clocks.
+    pub fn for_controller(cluster: Arc<dyn Cluster>, scope: Scope, clock: Clock) -> Self {
+        Self { cluster, cache: Cache::new(clock, NODE_CLOCK_SKEW), clock, scope }
+    }
+
+    /// For a process too short-lived to have seen any pod turn ready.
+    pub fn for_client(cluster: Arc<dyn Cluster>, scope: Scope) -> Self {
+        Self {
+            cluster,
+            cache: Cache::new(Clock::System, Duration::ZERO),
+            clock: Clock::System,
+            scope,
+        }
+    }
+
+    /// Lists these kinds once. The future that is returned follows them for as long as it is polled.
+    pub async fn load(
+        self: &Arc<Self>,
+        kinds: &[Kind],
+    ) -> Result<impl Future<Output = ()> + use<>, Error> {
+        let mut watches = Vec::new();
+        for &kind in kinds {
+            let (mirror, version) = (self.clone(), self.relist(kind).await?);
+            watches.push(async move { mirror.follow(kind, version).await });
+        }
+        Ok(async move { drop(join_all(watches).await) })
+    }
+
+    /// Reads a Rollout, its workload and the pods from the API server.
+    pub async fn read_live(&self, key: &Key) -> Result<Option<Snapshot>, Error> {
+        self.read(Kind::Rollout, &Scope::of(key)).await?;
+        let Some(rollout) = self.cache.rollout(key) else { return Ok(None) };
+        let target = Scope::of(&rollout.target);
+        self.read(Kind::StatefulSet, &target).await?;
+        if let Some(set) = self.cache.set(&rollout.target) {
+            let selected =
+                Scope { name: None, selector: Some(set.selector.clone()), ..target.clone() };
+            self.cache.absorb_listing(
+                Kind::Pod,
+                &target,
+                self.cluster.list(Kind::Pod, &selected).await?,
+            );
+        }
+        Ok(self.cache.snapshot(key))
+    }
+
+    /// Reads the objects of one kind in a namespace, or with a name, from the API server.
+    pub async fn read(&self, kind: Kind, scope: &Scope) -> Result<(), Error> {
+        let own = self.scope_of(kind);
+        if scope.namespace.is_some() && own.namespace.is_some() && scope.namespace != own.namespace
+        {
+            return Ok(());
+        }
+        let scope = Scope {
+            namespace: scope.namespace.clone().or(own.namespace),
+            name: scope.name.clone(),
+            ..own
+        };
+        self.cache.absorb_listing(kind, &scope, self.cluster.list(kind, &scope).await?);
+        Ok(())
+    }
+
+    /// Events are a courtesy: one that cannot be recorded is logged, and stops nothing.
+    pub async fn publish(&self, rollout: &RolloutRecord, events: &[Event]) {
+        for event in events {
+            if let Err(error) = self.cluster.publish(rollout, event).await {
+                warn!(%error, reason = event.reason, "cannot record an event");
+                return;
+            }
+        }
+    }
+
+    fn scope_of(&self, kind: Kind) -> Scope {
+        let selector = self.scope.selector.clone().filter(|_| kind == Kind::Rollout);
+        Scope { namespace: self.scope.namespace.clone(), name: None, selector }
+    }
+
+    async fn relist(&self, kind: Kind) -> Result<Version, Error> {
+        let listing = self.cluster.list(kind, &self.scope_of(kind)).await?;
+        let version = listing.version;
+        self.cache.restart(kind, listing);
+        Ok(version)
+    }
+
+    async fn follow(&self, kind: Kind, version: Version) {
+        let (mut position, mut failures) = (Some(version), 0);
+        loop {
+            let started = Instant::now();
+            let ended = self.watch(kind, &mut position).await;
+            failures = if started.elapsed() > WATCH_LENGTH / 2 && ended.is_ok() {
+                0
+            } else {
+                failures + 1
+            };
+            match ended {
+                Ok(()) => {}
+                Err(Error::Expired) => {
+                    debug!(?kind, "the watch expired, so listing again");
+                    position = None;
+                }
+                Err(error) => {
+                    warn!(?kind, %error, "the watch failed");
+                    // The fault may be with the version, as after a restore.
+                    position = None;
+                    if failures > 1 {
+                        self.cache.set_trouble(kind, Some(error));
+                    }
+                }
+            }
+            if failures > 0 {
+                sleep(backoff(failures.min(5))).await;
+            }
+        }
+    }
+
+    async fn watch(&self, kind: Kind, position: &mut Option<Version>) -> Result<(), Error> {
+        let version = match *position {
+            Some(version) => version,
+            None => *position.insert(self.relist(kind).await?),
+        };
+        let mut changes = self.cluster.watch(kind, &self.scope_of(kind), version).await?;
+        self.cache.set_trouble(kind, None);
+        let silent = |_| Error::Unavailable(format!("The watch of {kind:?} objects went silent"));
+        while let Some(change) = timeout(WATCH_SILENCE, changes.next()).await.map_err(silent)? {
+            let change = change?;
+            *position = Some(change.version());
+            self.cache.apply(kind, change);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! An embedded model of Kubernetes: the API server, the `StatefulSet` controller and disruption
+//! budgets. It has no kubelet; whoever uses it plays that part.
+
+mod disruption;
+mod set_controller;
+mod world;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
+
+pub use disruption::DisruptionBudget;
+pub use world::{SetSpec, World};
+
+use super::{
+    Changes, Cluster, Error, Eviction, Key, Kind, LeaseRecord, Listing, RevisionRecord,
+    RolloutRecord, Scope, SetRecord, Version, mirror::WATCH_LENGTH,
+};
+use crate::{
+    clock::Clock,
+    engine::{Event, Fencing, Uid},
+    resources::RolloutStatus,
+};
+
+pub struct Model {
+    world: Mutex<World>,
+    changed: Notify,
+    clock: Clock,
+}
+
+impl Model {
+    pub fn new(clock: Clock) -> Arc<Self> {
+        Arc::new(Self { world: Mutex::new(World::new(clock)), changed: Notify::new(), clock })
+    }
+
+    /// Looks at the cluster or changes it, as one request.
+    pub fn with<T>(&self, request: impl FnOnce(&mut World) -> T) -> T {
+        let mut world = self.world.lock();
+        let before = world.version();
+        let reply = request(&mut world);
+        if world.version() != before {
+            self.changed.notify_one();
+        }
+        reply
+    }
+
+    /// Runs Kubernetes' own controllers, each pass `lag()` after the change that called for it.
+    pub async fn run(&self, mut lag: impl FnMut() -> Duration) {
+        loop {
+            sleep(lag()).await;
+            match self.with(World::run_controllers) {
+                Some(due) => drop(
+                    tokio::time::timeout_at(self.clock.instant(due), self.changed.notified()).await,
+                ),
+                None => self.changed.notified().await,
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Cluster for Model {
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Listing, Error> {
+        Ok(self.with(|world| world.list(kind, scope)))
+    }
+
+    async fn watch(&self, kind: Kind, scope: &Scope, version: Version) -> Result<Changes, Error> {
+        let changes = self.with(|world| world.watch(Some(kind), scope, version))?;
+        Ok(changes.map(Ok).take_until(sleep(WATCH_LENGTH)).boxed())
+    }
+
+    async fn write_status(
+        &self,
+        rollout: &RolloutRecord,
+        status: RolloutStatus,
+    ) -> Result<RolloutRecord, Error> {
+        self.with(|world| world.update_rollout(&rollout.meta, |rollout| rollout.status = status))
+    }
+
+    async fn write_finalizers(
+        &self,
+        rollout: &RolloutRecord,
+        finalizers: Vec<String>,
+    ) -> Result<RolloutRecord, Error> {
+        self.with(|world| {
+            world.update_rollout(&rollout.meta, |rollout| rollout.finalizers = finalizers)
+        })
+    }
+
+    async fn write_fence(
+        &self,
+        set: &SetRecord,
+        fencing: &Fencing,
+        template: Option<&RevisionRecord>,
+    ) -> Result<SetRecord, Error> {
+        self.with(|world| {
+            let found = world.set(&set.meta.key).map(|found| (&found.meta.uid, found.generation));
+            if found != Some((&set.meta.uid, set.generation)) {
+                return Err(Error::Conflict);
+            }
+            world.edit_set(&set.meta.key, |set| {
+                (set.strategy, set.max_unavailable) = (fencing.strategy, fencing.max_unavailable);
+                set.note.clone_from(&fencing.note);
+                if let Some(template) = template.and_then(|revision| revision.template.as_str()) {
+                    set.template = template.into();
+                }
+            })
+        })
+    }
+
+    async fn evict(&self, pod: &Key, uid: &Uid, eviction: Eviction) -> Result<(), Error> {
+        self.with(|world| world.evict(pod, Some(uid), eviction))
+    }
+
+    async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error> {
+        Ok(self.with(|world| world.revisions(&set.meta.key)))
+    }
+
+    async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error> {
+        self.with(|world| world.write_lease(lease))
+    }
+
+    async fn publish(&self, rollout: &RolloutRecord, event: &Event) -> Result<(), Error> {
+        self.with(|world| world.record_event(&rollout.meta.key, event.clone()));
+        Ok(())
+    }
+}

@@ -1,0 +1,394 @@
+//! The model's objects, and what its API server does with them.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde_json::Value;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::DisruptionBudget;
+use crate::{
+    clock::Clock,
+    cluster::{
+        Change, Error, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord, RevisionRecord,
+        RolloutRecord, Scope, SetRecord, Version,
+    },
+    engine::{Event, Health, Management, Pod, Revision, Strategy},
+    resources::{RolloutSpec, RolloutStatus},
+    text::digest,
+};
+
+/// How many changes a watch can catch up on, and how many events are kept.
+const HISTORY: usize = 1000;
+
+/// What a new set starts with. A template is any text; equal texts are one revision.
+#[derive(Clone, Debug)]
+pub struct SetSpec {
+    pub replicas: u32,
+    pub start: u32,
+    pub template: String,
+    pub management: Management,
+    pub strategy: Strategy,
+    pub min_ready: Duration,
+    /// Its pods have no grace period.
+    pub vanishing: bool,
+}
+
+pub(super) struct Set {
+    pub record: Arc<SetRecord>,
+    pub vanishing: bool,
+    pub templates: BTreeMap<Revision, Arc<str>>,
+}
+
+struct Watcher {
+    kind: Option<Kind>,
+    scope: Scope,
+    changes: UnboundedSender<Change>,
+}
+
+impl Watcher {
+    /// Returns whether anyone is still listening.
+    fn tell(&self, change: &Change) -> bool {
+        let (Change::Put(object) | Change::Gone(object)) = change else { return true };
+        let wanted = self.kind.is_none_or(|kind| kind == object.kind())
+            && self.scope.contains(&object.meta().key);
+        if wanted { self.changes.send(change.clone()).is_ok() } else { !self.changes.is_closed() }
+    }
+}
+
+pub struct World {
+    /// No pod can be created, as when a quota is used up.
+    pub(super) refuses_pods: bool,
+    pub(super) clock: Clock,
+    version: Version,
+    rollouts: BTreeMap<Key, Arc<RolloutRecord>>,
+    pub(super) sets: BTreeMap<Key, Set>,
+    pub(super) pods: BTreeMap<Key, Arc<PodRecord>>,
+    /// With how many healthy pods each last counted.
+    pub(super) budgets: BTreeMap<Key, (DisruptionBudget, u32)>,
+    leases: BTreeMap<Key, LeaseRecord>,
+    events: VecDeque<(Key, Event)>,
+    log: VecDeque<Change>,
+    watchers: Vec<Watcher>,
+}
+
+impl World {
+    pub(super) fn new(clock: Clock) -> Self {
+        Self {
+            refuses_pods: false,
+            clock,
+            version: 1,
+            rollouts: BTreeMap::new(),
+            sets: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            budgets: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            events: VecDeque::new(),
+            log: VecDeque::new(),
+            watchers: Vec::new(),
+        }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The metadata of a new object.
+    pub(super) fn born(&mut self, key: &Key) -> Meta {
+        self.version += 1;
+        Meta {
+            key: key.clone(),
+            uid: format!("uid-{}", self.version).into(),
+            version: self.version,
+        }
+    }
+
+    fn touch(&mut self, meta: &mut Meta) {
+        self.version += 1;
+        meta.version = self.version;
+    }
+
+    pub(super) fn emit(&mut self, change: Change) {
+        self.watchers.retain(|watcher| watcher.tell(&change));
+        if self.log.len() == HISTORY {
+            self.log.pop_front();
+        }
+        self.log.push_back(change);
+    }
+
+    /// A pod's selector is the name of its set. Rollouts have no labels.
+    pub fn list(&self, kind: Kind, scope: &Scope) -> Listing {
+        let selected = |key: &Key| {
+            scope.selector.is_none()
+                || key.slot().is_some_and(|(set, _)| Some(set.name) == scope.selector)
+        };
+        let mut objects: Vec<Object> = match kind {
+            Kind::Rollout => self.rollouts.values().cloned().map(Object::Rollout).collect(),
+            Kind::StatefulSet => {
+                self.sets.values().map(|set| Object::Set(set.record.clone())).collect()
+            }
+            Kind::Pod => self
+                .pods
+                .values()
+                .filter(|pod| selected(&pod.meta.key))
+                .cloned()
+                .map(Object::Pod)
+                .collect(),
+            Kind::DisruptionBudget => self
+                .budgets
+                .keys()
+                .map(|key| Object::Budget(Meta { key: key.clone(), ..Meta::default() }))
+                .collect(),
+            Kind::Lease => self.leases.values().cloned().map(Object::Lease).collect(),
+        };
+        objects.retain(|object| scope.contains(&object.meta().key));
+        Listing { objects, version: self.version }
+    }
+
+    /// The changes after `version`, to one kind or to all.
+    pub fn watch(
+        &mut self,
+        kind: Option<Kind>,
+        scope: &Scope,
+        version: Version,
+    ) -> Result<UnboundedReceiverStream<Change>, Error> {
+        if self.log.len() == HISTORY
+            && self.log.front().is_some_and(|oldest| oldest.version() > version + 1)
+        {
+            return Err(Error::Expired);
+        }
+        let (changes, receiver) = unbounded_channel();
+        let watcher = Watcher { kind, scope: scope.clone(), changes };
+        let missed = self.log.partition_point(|change| change.version() <= version);
+        for change in self.log.range(missed..) {
+            watcher.tell(change);
+        }
+        self.watchers.push(watcher);
+        Ok(receiver.into())
+    }
+
+    pub fn rollout(&self, key: &Key) -> Option<&Arc<RolloutRecord>> {
+        self.rollouts.get(key)
+    }
+
+    /// Creates a Rollout or replaces its spec. A bad spec is refused, as the CRD's schema would.
+    pub fn apply_rollout(&mut self, key: &Key, spec: &Value) -> Result<(), Error> {
+        let policy = Ok(Arc::new(RolloutSpec::read(spec).map_err(Error::Rejected)?));
+        if let Some(old) = self.rollouts.get(key).cloned() {
+            if old.policy != policy {
+                self.update_rollout(&old.meta, |rollout| {
+                    (rollout.policy, rollout.generation) = (policy, old.generation + 1)
+                })?;
+            }
+            return Ok(());
+        }
+        let rollout = Arc::new(RolloutRecord {
+            meta: self.born(key),
+            generation: 1,
+            created: self.clock.now(),
+            deleting: false,
+            finalizers: Vec::new(),
+            target: key.sibling(RolloutSpec::target(spec)),
+            policy,
+            status: RolloutStatus::default(),
+        });
+        self.rollouts.insert(key.clone(), rollout.clone());
+        self.emit(Change::Put(Object::Rollout(rollout)));
+        Ok(())
+    }
+
+    pub fn delete_rollout(&mut self, key: &Key) -> Result<(), Error> {
+        let meta = self.rollouts.get(key).ok_or(Error::Conflict)?.meta.clone();
+        self.update_rollout(&meta, |rollout| rollout.deleting = true).map(drop)
+    }
+
+    /// Conditional on the version in `meta`.
+    pub fn update_rollout(
+        &mut self,
+        meta: &Meta,
+        edit: impl FnOnce(&mut RolloutRecord),
+    ) -> Result<RolloutRecord, Error> {
+        let stored = self.rollouts.get(&meta.key).filter(|stored| stored.meta == *meta);
+        let mut rollout = RolloutRecord::clone(stored.ok_or(Error::Conflict)?);
+        edit(&mut rollout);
+        self.touch(&mut rollout.meta);
+        if rollout.deleting && rollout.finalizers.is_empty() {
+            self.rollouts.remove(&meta.key);
+            self.emit(Change::Gone(rollout.clone().into()));
+        } else {
+            let shared = Arc::new(rollout.clone());
+            self.rollouts.insert(meta.key.clone(), shared.clone());
+            self.emit(Change::Put(Object::Rollout(shared)));
+        }
+        Ok(rollout)
+    }
+
+    pub fn set(&self, key: &Key) -> Option<&Arc<SetRecord>> {
+        self.sets.get(key).map(|set| &set.record)
+    }
+
+    pub fn create_set(&mut self, key: &Key, spec: &SetSpec) {
+        let record = Arc::new(SetRecord {
+            meta: self.born(key),
+            generation: 1,
+            deleting: false,
+            has_annotations: true,
+            note: None,
+            selector: key.name.clone(),
+            replicas: spec.replicas,
+            start: spec.start,
+            management: spec.management,
+            strategy: spec.strategy,
+            max_unavailable: None,
+            min_ready: spec.min_ready,
+            template: spec.template.as_str().into(),
+            observed_generation: 0,
+            current_revision: Revision::default(),
+            update_revision: Revision::default(),
+        });
+        self.sets.insert(
+            key.clone(),
+            Set { record: record.clone(), vanishing: spec.vanishing, templates: BTreeMap::new() },
+        );
+        self.emit(Change::Put(Object::Set(record)));
+    }
+
+    /// A change to the spec moves the generation, and a write that changes nothing is no write.
+    pub fn edit_set(
+        &mut self,
+        key: &Key,
+        edit: impl FnOnce(&mut SetRecord),
+    ) -> Result<SetRecord, Error> {
+        let old = self.set(key).ok_or(Error::Conflict)?.clone();
+        let mut set = SetRecord::clone(&old);
+        edit(&mut set);
+        if set == *old {
+            return Ok(set);
+        }
+        let spec = |set: &SetRecord| {
+            (
+                set.replicas,
+                set.start,
+                set.strategy,
+                set.max_unavailable,
+                set.min_ready,
+                set.template.clone(),
+            )
+        };
+        set.generation += i64::from(spec(&set) != spec(&old));
+        self.touch(&mut set.meta);
+        let record = Arc::new(set.clone());
+        self.sets.entry(key.clone()).and_modify(|set| set.record = record.clone());
+        self.emit(Change::Put(Object::Set(record)));
+        Ok(set)
+    }
+
+    /// The garbage collector then deletes its pods.
+    pub fn delete_set(&mut self, key: &Key) {
+        if let Some(set) = self.sets.remove(key) {
+            let mut record = SetRecord::clone(&set.record);
+            self.touch(&mut record.meta);
+            self.emit(Change::Gone(record.into()));
+        }
+    }
+
+    pub fn revision_of(set: &Key, template: &str) -> Revision {
+        format!("{}-{:.8}", set.name, digest(template)).into()
+    }
+
+    pub(super) fn revisions(&self, set: &Key) -> Vec<RevisionRecord> {
+        let templates = self.sets.get(set).into_iter().flat_map(|set| &set.templates);
+        templates
+            .map(|(name, template)| RevisionRecord {
+                name: name.clone(),
+                template: (**template).into(),
+            })
+            .collect()
+    }
+
+    /// The template that a pod was made from.
+    pub fn template_of(&self, pod: &PodRecord) -> Option<Arc<str>> {
+        self.sets.get(&pod.meta.key.slot()?.0)?.templates.get(&pod.pod.revision).cloned()
+    }
+
+    pub fn refuse_pods(&mut self, refuse: bool) {
+        self.refuses_pods = refuse;
+        self.version += 1;
+    }
+
+    pub fn pod(&self, key: &Key) -> Option<&Arc<PodRecord>> {
+        self.pods.get(key)
+    }
+
+    /// What a kubelet does when it reports on a pod. A terminating pod stays so.
+    pub fn edit_pod(&mut self, key: &Key, edit: impl FnOnce(&mut Pod)) {
+        let Some(old) = self.pods.get(key).cloned() else { return };
+        let mut pod = PodRecord::clone(&old);
+        edit(&mut pod.pod);
+        match (old.pod.health, pod.pod.health) {
+            (Health::Terminating, _) | (Health::Ready { .. }, Health::Ready { .. }) => {
+                pod.pod.health = old.pod.health
+            }
+            _ => {}
+        }
+        if pod != *old {
+            self.touch(&mut pod.meta);
+            self.put_pod(pod);
+        }
+    }
+
+    pub(super) fn put_pod(&mut self, pod: PodRecord) {
+        let pod = Arc::new(pod);
+        self.pods.insert(pod.meta.key.clone(), pod.clone());
+        self.emit(Change::Put(Object::Pod(pod)));
+    }
+
+    /// A graceful deletion, which no disruption budget can refuse.
+    pub fn delete_pod(&mut self, key: &Key) {
+        if self.pods.get(key).is_some_and(|pod| pod.pod.vanishes) {
+            self.remove_pod(key);
+        } else if self.pods.get(key).is_some_and(|pod| pod.pod.health != Health::Terminating) {
+            self.edit_pod(key, |pod| {
+                (pod.health, pod.cause) =
+                    (Health::Terminating, Some("waiting for node model".into()))
+            });
+        }
+    }
+
+    /// What a kubelet does once a pod has stopped.
+    pub fn remove_pod(&mut self, key: &Key) {
+        if let Some(pod) = self.pods.remove(key) {
+            let mut pod = PodRecord::clone(&pod);
+            self.touch(&mut pod.meta);
+            self.emit(Change::Gone(Object::Pod(Arc::new(pod))));
+        }
+    }
+
+    pub(super) fn write_lease(&mut self, lease: &LeaseRecord) -> Result<LeaseRecord, Error> {
+        let key = &lease.meta.key;
+        if self.leases.get(key).map_or(0, |stored| stored.meta.version) != lease.meta.version {
+            return Err(Error::Conflict);
+        }
+        let mut lease = lease.clone();
+        self.touch(&mut lease.meta);
+        self.leases.insert(key.clone(), lease.clone());
+        self.emit(Change::Put(Object::Lease(lease.clone())));
+        Ok(lease)
+    }
+
+    pub(super) fn record_event(&mut self, rollout: &Key, event: Event) {
+        if self.events.len() == HISTORY {
+            self.events.pop_front();
+        }
+        self.events.push_back((rollout.clone(), event));
+    }
+
+    /// Oldest first.
+    pub fn events(&self) -> impl Iterator<Item = &(Key, Event)> {
+        self.events.iter()
+    }
+}

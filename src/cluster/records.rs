@@ -1,0 +1,223 @@
+//! What rollgate keeps of each kind of object: only the fields that it needs.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{
+    engine::{Amount, Management, Note, Ordinal, Pod, Policy, Revision, Strategy, Timestamp, Uid},
+    resources::{FINALIZER, RolloutStatus},
+};
+
+/// A `resourceVersion`. Within one kind, a later write has a higher one.
+pub type Version = u64;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: impl Into<Arc<str>>) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.into() }
+    }
+
+    /// The pod in one slot of this set.
+    pub fn pod(&self, ordinal: Ordinal) -> Self {
+        self.sibling(format!("{}-{ordinal}", self.name))
+    }
+
+    /// The set and the slot that this pod's name stands for.
+    pub fn slot(&self) -> Option<(Self, Ordinal)> {
+        let (set, digits) = self.name.rsplit_once('-')?;
+        let canonical = digits == "0" || !digits.starts_with('0');
+        Some((self.sibling(set), digits.parse().ok().filter(|_| canonical)?))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Rollout,
+    StatefulSet,
+    Pod,
+    DisruptionBudget,
+    Lease,
+}
+
+/// Which objects of a kind to read. What is `None` matches all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    pub namespace: Option<Arc<str>>,
+    pub name: Option<Arc<str>>,
+    pub selector: Option<Arc<str>>,
+}
+
+impl Scope {
+    pub fn of(key: &Key) -> Self {
+        Self {
+            namespace: Some(key.namespace.clone()),
+            name: Some(key.name.clone()),
+            selector: None,
+        }
+    }
+
+    /// By namespace and name; labels are not kept.
+    pub fn contains(&self, key: &Key) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace)
+            && self.name.as_ref().is_none_or(|name| *name == key.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Meta {
+    pub key: Key,
+    pub uid: Uid,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug)]
+pub enum Object {
+    Rollout(Arc<RolloutRecord>),
+    Set(Arc<SetRecord>),
+    Pod(Arc<PodRecord>),
+    /// Only the fact that it changed matters.
+    Budget(Meta),
+    Lease(LeaseRecord),
+}
+
+impl Object {
+    pub fn meta(&self) -> &Meta {
+        match self {
+            Self::Rollout(rollout) => &rollout.meta,
+            Self::Set(set) => &set.meta,
+            Self::Pod(pod) => &pod.meta,
+            Self::Budget(meta) => meta,
+            Self::Lease(lease) => &lease.meta,
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Rollout(_) => Kind::Rollout,
+            Self::Set(_) => Kind::StatefulSet,
+            Self::Pod(_) => Kind::Pod,
+            Self::Budget(_) => Kind::DisruptionBudget,
+            Self::Lease(_) => Kind::Lease,
+        }
+    }
+}
+
+impl From<RolloutRecord> for Object {
+    fn from(rollout: RolloutRecord) -> Self {
+        Self::Rollout(Arc::new(rollout))
+    }
+}
+
+impl From<SetRecord> for Object {
+    fn from(set: SetRecord) -> Self {
+        Self::Set(Arc::new(set))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub objects: Vec<Object>,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Put(Object),
+    Gone(Object),
+    /// Nothing has changed up to this version.
+    Bookmark(Version),
+}
+
+impl Change {
+    pub fn version(&self) -> Version {
+        match self {
+            Self::Put(object) | Self::Gone(object) => object.meta().version,
+            Self::Bookmark(version) => *version,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RolloutRecord {
+    pub meta: Meta,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    pub target: Key,
+    pub policy: Result<Arc<Policy>, String>,
+    pub status: RolloutStatus,
+}
+
+impl RolloutRecord {
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// The finalizers that are not rollgate's.
+    pub fn other_finalizers(&self) -> Vec<String> {
+        self.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned().collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetRecord {
+    pub meta: Meta,
+    pub generation: i64,
+    pub deleting: bool,
+    pub has_annotations: bool,
+    pub note: Option<Note>,
+    pub selector: Arc<str>,
+    pub replicas: u32,
+    pub start: Ordinal,
+    pub management: Management,
+    pub strategy: Strategy,
+    pub max_unavailable: Option<Amount>,
+    pub min_ready: Duration,
+    /// A digest of the pod template.
+    pub template: Arc<str>,
+    pub observed_generation: i64,
+    pub current_revision: Revision,
+    pub update_revision: Revision,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRecord {
+    pub meta: Meta,
+    /// The `StatefulSet` that controls it.
+    pub owner: Option<Uid>,
+    /// If it is ready, the time in here is by its node's clock.
+    pub pod: Pod,
+}
+
+#[derive(Clone, Debug)]
+pub struct RevisionRecord {
+    pub name: Revision,
+    pub template: serde_json::Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LeaseRecord {
+    pub meta: Meta,
+    pub holder: Option<String>,
+    pub duration: Duration,
+    pub transitions: i32,
+    /// For people to read. Expiry is never judged from these.
+    pub acquired: Timestamp,
+    pub renewed: Timestamp,
+}

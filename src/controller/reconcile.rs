@@ -1,0 +1,198 @@
+//! Carries out the engine's decisions for one Rollout. It decides nothing itself.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tracing::{debug, info, warn};
+
+use super::{election::Term, memory::Memory};
+use crate::{
+    clock::backoff,
+    cluster::{Error, Eviction, Key, Mirror, Object, RolloutRecord, Snapshot},
+    engine::{self, Action, Decision, Freshness, Phase, View},
+    resources::FINALIZER,
+    workloads::{self, statefulset::Driver},
+};
+
+/// After this many decisions in a row, other Rollouts get their turn.
+const ROUNDS: usize = 16;
+
+/// Decides and writes until there is nothing left to do. Returns when to look again.
+pub async fn reconcile(
+    mirror: &Mirror,
+    term: &Term<'_>,
+    key: &Key,
+    memory: &mut Memory,
+) -> Option<Instant> {
+    let mut failed_before = false;
+    for _ in 0..ROUNDS {
+        let snapshot = mirror.cache.snapshot(key)?;
+        memory.forget_gone_pods(&snapshot);
+        let view = workloads::view(&snapshot, &memory.evicted, memory.feedback.clone());
+        let decision = engine::step(&view, mirror.clock.now());
+        memory.feedback.freshness = memory.feedback.freshness.min(Freshness::Followed);
+
+        let (wake, phase) = (decision.wake, decision.state.phase);
+        let mut round =
+            Round { mirror, term, memory, rollout: snapshot.rollout.clone(), changed: false };
+        let result = round.carry_out(&snapshot, &view, decision).await;
+        let changed = round.changed;
+        match result {
+            Ok(()) if changed => {}
+            Ok(()) => {
+                if !matches!(phase, Phase::Progressing | Phase::Aborting) {
+                    memory.feedback.freshness = Freshness::Cached;
+                }
+                return wake.map(|at| mirror.clock.instant(at));
+            }
+            Err(error) => {
+                if error == Error::Conflict {
+                    debug!("a write met a newer object");
+                } else {
+                    warn!(%error, "a call failed");
+                }
+                memory.failed(&error);
+                // The first retry is at once, as an evicted pod may be waiting for its fence. The
+                // cache may be what was wrong, or may not show a write whose reply was lost.
+                memory.feedback.freshness = Freshness::Cached;
+                if std::mem::replace(&mut failed_before, true) || !term.holds() {
+                    break;
+                }
+                if mirror.read_live(key).await.is_ok() {
+                    memory.feedback.freshness = Freshness::Live;
+                }
+            }
+        }
+    }
+    memory.feedback.freshness = memory.feedback.freshness.min(Freshness::Followed);
+    Some(Instant::now() + backoff(memory.failures))
+}
+
+struct Round<'a> {
+    mirror: &'a Mirror,
+    term: &'a Term<'a>,
+    memory: &'a mut Memory,
+    /// As of this round's last write to it.
+    rollout: Arc<RolloutRecord>,
+    /// Something was written or learnt, so the next decision may differ.
+    changed: bool,
+}
+
+impl Round<'_> {
+    async fn carry_out(
+        &mut self,
+        snapshot: &Snapshot,
+        view: &View,
+        decision: Decision,
+    ) -> Result<(), Error> {
+        let Decision { state, actions, events, .. } = decision;
+        let reading = actions == [Action::ReadLive];
+        let stored = &snapshot.rollout.status;
+        // A decision that only asks for a read says nothing yet about a new spec.
+        let generation = if reading && view.feedback.failure.is_none() {
+            stored.observed_generation
+        } else {
+            self.rollout.generation
+        };
+        let writes_status = state != *stored.state || generation != stored.observed_generation;
+        if writes_status {
+            self.lead()?;
+            if state.message != stored.state.message {
+                info!(phase = ?state.phase, "{}", state.message.escape_debug());
+            }
+            let status = stored.next(state, generation, self.mirror.clock.now());
+            self.wrote(self.mirror.cluster.write_status(&self.rollout, status).await?);
+        }
+
+        let result = self.act(snapshot, view, &actions).await;
+        if result.is_ok() && !reading {
+            self.changed |= self.memory.feedback.failure.is_some();
+            self.memory.succeeded();
+        }
+        if writes_status || result.is_ok() {
+            self.mirror.publish(&self.rollout, &events).await;
+        }
+        result
+    }
+
+    async fn act(
+        &mut self,
+        snapshot: &Snapshot,
+        view: &View,
+        actions: &[Action],
+    ) -> Result<(), Error> {
+        let mirror = self.mirror;
+        let mut driver = snapshot.set.clone().map(|set| Driver::new(mirror, set));
+        let mut reclaiming =
+            view.target.workload().is_some_and(|workload| workload.foreign_partition().is_some());
+        for action in actions {
+            self.lead()?;
+            debug!(?action);
+            match (action, &mut driver) {
+                (Action::ReadLive, _) => {
+                    mirror.read_live(&self.rollout.meta.key).await?;
+                    self.memory.feedback.freshness = Freshness::Live;
+                }
+                (Action::AddFinalizer, _) => {
+                    let finalizers =
+                        [self.rollout.other_finalizers(), vec![FINALIZER.into()]].concat();
+                    self.wrote(mirror.cluster.write_finalizers(&self.rollout, finalizers).await?);
+                }
+                (Action::RemoveFinalizer, _) => {
+                    // The reply may show an object that this very write removed.
+                    mirror
+                        .cluster
+                        .write_finalizers(&self.rollout, self.rollout.other_finalizers())
+                        .await?;
+                }
+                (Action::Fence(fencing), Some(driver)) => {
+                    driver.fence(fencing, None).await?;
+                    if std::mem::take(&mut reclaiming) {
+                        self.memory.fence_reclaimed(mirror.clock.now());
+                    }
+                }
+                (Action::Evict(pod), Some(driver)) => match driver.evict(pod, Eviction::Real).await
+                {
+                    Err(Error::Refused(cause)) => {
+                        self.memory.eviction_refused(&pod.uid, cause, mirror.clock.now());
+                        self.changed = true;
+                        return Ok(());
+                    }
+                    result => {
+                        result?;
+                        self.memory.evicted.insert(pod.uid.clone());
+                    }
+                },
+                (Action::Probe(pod), Some(driver)) => {
+                    match driver.evict(pod, Eviction::DryRun).await {
+                        Err(Error::Refused(cause)) => {
+                            self.changed |= self.memory.probe_refused(&pod.uid, cause);
+                            return Ok(());
+                        }
+                        result => {
+                            result?;
+                            self.memory.feedback.refusal = None;
+                        }
+                    }
+                }
+                (_, None) => return Err(Error::Conflict),
+            }
+            self.changed = true;
+        }
+        Ok(())
+    }
+
+    fn wrote(&mut self, rollout: RolloutRecord) {
+        self.rollout = Arc::new(rollout);
+        self.mirror.cache.absorb(Object::Rollout(self.rollout.clone()));
+        self.changed = true;
+    }
+
+    fn lead(&self) -> Result<(), Error> {
+        if self.term.holds() {
+            Ok(())
+        } else {
+            Err(Error::Unavailable("This replica no longer holds the lease".into()))
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The pure decisions of a rollout: no I/O, no clock, no async and no Kubernetes types.
+//!
+//! [`step`] decides what happens next, [`command`] applies what a person asked for, and [`plan`]
+//! runs `step` forward on a world in which every pod comes up.
+
+mod admit;
+mod command;
+mod decision;
+mod evict;
+mod fence;
+mod gates;
+mod ledger;
+mod pass;
+mod plan;
+mod policy;
+mod report;
+mod state;
+mod step;
+#[cfg(test)]
+mod tests;
+mod types;
+mod undo;
+mod view;
+mod wording;
+
+pub use command::{Accepted, Advance, Command, Guard, Refused, command};
+pub use decision::{Action, Decision, Event, Fencing, PodRef, Severity};
+pub use fence::{HOLD, released};
+pub use plan::{Batch, Gate, GateKind, Plan, plan, preview};
+pub use policy::{AutoscalerPause, Batching, OnDelete, OnFailure, Policy, Step};
+pub use state::{Admission, Autoscalers, Intervention, Outcome, Phase, Reason, State};
+pub use step::{step, summary};
+pub use types::{Amount, Ordinal, Revision, Timestamp, Uid};
+pub use undo::{Undo, undo};
+pub use view::{
+    Feedback, Freshness, Health, Management, Note, Pod, Refusal, Slot, Strategy, Target, View,
+    Workload,
+};

@@ -1,0 +1,245 @@
+//! Chooses the slots to replace next, within the budget and in order.
+
+use std::{cmp::Reverse, time::Duration};
+
+use super::{
+    Admission, AutoscalerPause, Batching, Freshness, Health, Ordinal, PodRef, Slot, Timestamp,
+    pass::Pass, types::count,
+};
+
+/// How far the pause signal runs ahead of the first eviction, so that it can reach autoscalers
+/// through any replica first.
+const SIGNAL_LEAD: Duration = Duration::from_millis(100);
+
+/// Why a slot whose turn it is was not admitted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Hold {
+    Nothing,
+    /// Until this slot is available.
+    Slot(Ordinal),
+    /// Until a disruption budget lets this pod go.
+    Refused(PodRef),
+    Autoscalers,
+    ScaleDown,
+    Fence,
+}
+
+/// The admissions of one decision, and the budget that is left after them.
+struct Picks {
+    picked: Vec<Admission>,
+    down: u32,
+    ceiling: Ordinal,
+    hold: Hold,
+}
+
+impl Picks {
+    fn has(&self, slot: &Slot) -> bool {
+        self.picked.iter().any(|admission| admission.slot == slot.ordinal)
+    }
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn admit(&mut self) -> Hold {
+        if self.is_fence_contested() {
+            return Hold::Fence;
+        }
+        let stopped = if self.is_aborting() {
+            !self.can_abort()
+        } else {
+            !self.state.is_open() || self.state.pause.is_some()
+        };
+        if stopped {
+            return Hold::Nothing;
+        }
+        let Picks { mut picked, mut hold, .. } = self.pick();
+
+        if let Some(refusal) = &self.view.feedback.refusal
+            && let Some(at) =
+                picked.iter().position(|pick| pick.pod_uid.as_ref() == Some(&refusal.pod))
+        {
+            hold = Hold::Refused(PodRef { slot: picked[at].slot, uid: refusal.pod.clone() });
+            picked.truncate(at);
+        }
+        if picked.is_empty() {
+            return hold;
+        }
+        if !self.autoscalers_are_held() {
+            return Hold::Autoscalers;
+        }
+        // A pod that costs no budget because it is unavailable had better still be so.
+        let mut slots = picked.iter().filter_map(|pick| self.workload.slot(pick.slot));
+        if slots.any(|slot| !self.available(slot)) {
+            self.need(Freshness::Live);
+        }
+        let is_picked = |slot| picked.iter().any(|pick| pick.slot == slot);
+        self.state.requested.retain(|request| !is_picked(request.slot));
+        self.state.admitted.retain(|admission| !is_picked(admission.slot));
+        self.state.admitted.append(&mut picked);
+        self.state.admitted.sort_by_key(|admission| Reverse(admission.slot));
+        hold
+    }
+
+    fn autoscalers_are_held(&mut self) -> bool {
+        if self.policy.autoscaler_pause == AutoscalerPause::None {
+            return true;
+        }
+        if !self.state.is_open() {
+            self.state.started_at = Some(self.now);
+        }
+        self.state.autoscalers.set(self.policy.autoscaler_pause, self.now);
+        let stored = self.view.state.autoscalers == self.state.autoscalers;
+        // An epoch in the future is another leader's clock, and no reason to wait.
+        let since = Timestamp::from_millis(self.state.autoscalers.epoch);
+        let leading = (since..since + SIGNAL_LEAD).contains(&self.now);
+        if leading {
+            self.wake_at(since + SIGNAL_LEAD);
+        }
+        stored && !leading
+    }
+
+    fn pick(&self) -> Picks {
+        let down = self.count(|slot| self.is_down(slot));
+        let mut picks =
+            Picks { picked: Vec::new(), down, ceiling: self.ceiling(), hold: Hold::Nothing };
+        if self.is_aborting() {
+            self.pick_requested(&mut picks);
+            self.pick_strays(&mut picks);
+            self.pick_in_turn(&mut picks, self.to_return());
+        } else if self.is_manual() {
+            self.pick_requested(&mut picks);
+        } else if self.protected {
+            self.pick_requested(&mut picks);
+            let covered = self.count(|slot| self.is_covered(slot) || picks.has(slot));
+            let room = self.quota().saturating_sub(covered) as usize;
+            let turn: Vec<_> =
+                self.to_update().filter(|slot| !picks.has(slot)).take(room).collect();
+            self.pick_in_turn(&mut picks, turn.into_iter());
+            self.pick_strays(&mut picks);
+        } else {
+            picks.picked =
+                self.to_update().map(|slot| self.admission(slot, self.desired)).collect();
+        }
+        picks.picked.sort_by_key(|admission| Reverse(admission.slot));
+        picks
+    }
+
+    /// The slots that still need the desired revision and may have it, in order.
+    pub(super) fn to_update(&self) -> impl Iterator<Item = &'a Slot> {
+        let slots = self.workload.slots.iter().rev();
+        slots.filter(|slot| !self.is_covered(slot) && !self.behind_partition(slot))
+    }
+
+    /// The slots that an abort has yet to take back, in order.
+    pub(super) fn to_return(&self) -> impl Iterator<Item = &'a Slot> {
+        self.workload.slots.iter().rev().filter(|slot| {
+            slot.standing().is_some() && !slot.is_on(self.goal()) && !self.is_in_flight(slot)
+        })
+    }
+
+    /// The slot's present pod is the one admitted, or the one that an admission is waiting for.
+    fn is_in_flight(&self, slot: &Slot) -> bool {
+        self.state.admission(slot.ordinal).is_some()
+    }
+
+    /// An unready pod of a revision that no one wants. Replacing it costs no budget.
+    fn is_stray(&self, slot: &Slot) -> bool {
+        slot.standing().is_some_and(|pod| {
+            let stable = self.state.stable_revision.as_ref() == Some(&pod.revision);
+            let fallback = !self.workload.is_on_delete() && pod.revision == self.workload.fallback;
+            !slot.is_ready() && pod.revision != *self.goal() && !stable && !fallback
+        })
+    }
+
+    /// Out of turn, a stray comes back on whatever the fence gives it.
+    fn pick_strays(&self, picks: &mut Picks) {
+        let revision = if self.can_abort() { &self.workload.fallback } else { self.desired };
+        for slot in &self.workload.slots {
+            if self.is_stray(slot) && !self.is_in_flight(slot) && !picks.has(slot) {
+                picks.picked.push(self.admission(slot, revision));
+            }
+        }
+    }
+
+    fn pick_requested(&self, picks: &mut Picks) {
+        let mut slots: Vec<_> = self
+            .state
+            .requested
+            .iter()
+            .filter_map(|request| self.workload.slot(request.slot))
+            .collect();
+        slots.sort_by_key(|slot| Reverse(slot.ordinal));
+        for slot in slots {
+            if self.available(slot) && !self.spend(picks, slot) {
+                continue;
+            }
+            let held_back =
+                self.behind_partition(slot) && self.can_abort() && !slot.is_on(self.desired);
+            let revision = if held_back { &self.workload.fallback } else { self.goal() };
+            picks.picked.push(Admission { requested: true, ..self.admission(slot, revision) });
+        }
+    }
+
+    fn pick_in_turn(&self, picks: &mut Picks, turn: impl Iterator<Item = &'a Slot>) {
+        let halted = self.state.admitted.iter().any(|admission| self.is_overdue(admission.since));
+        let in_batches = self.policy.batching == Batching::Batch || self.is_ordered();
+        let batch_running =
+            in_batches && !(self.state.admitted.is_empty() && picks.picked.is_empty());
+        let relapsed = self.relapsed().filter(|_| in_batches);
+        for slot in turn {
+            if self.is_in_flight(slot) {
+                return;
+            }
+            if self.is_stray(slot) {
+                if !picks.has(slot) {
+                    picks.picked.push(self.admission(slot, self.goal()));
+                }
+                continue;
+            }
+            if halted
+                || batch_running
+                || count(&self.state.admitted) + count(&picks.picked) >= self.budget
+            {
+                return;
+            }
+            if let Some(ordinal) = relapsed {
+                picks.hold = Hold::Slot(ordinal);
+                return;
+            }
+            if !self.spend(picks, slot) {
+                return;
+            }
+            picks.picked.push(self.admission(slot, self.goal()));
+        }
+    }
+
+    /// A slot of an earlier batch that is no longer available.
+    fn relapsed(&self) -> Option<Ordinal> {
+        if self.state.stable_revision.as_ref() == Some(self.goal()) {
+            return None;
+        }
+        let mut slots = self.workload.slots.iter();
+        slots.find(|slot| self.is_covered(slot) && !self.available(slot)).map(|slot| slot.ordinal)
+    }
+
+    /// Takes the slot's share of the budget, or says what it is waiting for.
+    fn spend(&self, picks: &mut Picks, slot: &Slot) -> bool {
+        let runs = slot.standing().is_some_and(|pod| pod.health != Health::Down);
+        picks.hold = if slot.ordinal > picks.ceiling {
+            Hold::Slot(picks.ceiling)
+        } else if !self.available(slot) {
+            if picks.down <= self.budget || !runs {
+                return true;
+            }
+            Hold::Slot(slot.ordinal)
+        } else if picks.down >= self.budget {
+            self.lowest_unavailable().map_or(Hold::Nothing, Hold::Slot)
+        } else if self.workload.surplus > 0 {
+            // Under `OrderedReady` a slot that is down would make the scale-down wait.
+            Hold::ScaleDown
+        } else {
+            picks.down += 1;
+            return true;
+        };
+        false
+    }
+}

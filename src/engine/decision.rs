@@ -1,0 +1,64 @@
+//! What a step asks the executor to do.
+
+use super::{Amount, Note, Ordinal, State, Strategy, Timestamp, Uid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    /// Written first, if it differs from what is stored.
+    pub state: State,
+    /// Done in order, stopping at the first failure.
+    pub actions: Vec<Action>,
+    pub events: Vec<Event>,
+    /// When to decide again even if nothing changes.
+    pub wake: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Read the Rollout, its workload and the pods from the API server, then decide again.
+    ReadLive,
+    AddFinalizer,
+    RemoveFinalizer,
+    Fence(Fencing),
+    Evict(PodRef),
+    /// An eviction as a dry run.
+    Probe(PodRef),
+}
+
+/// The update strategy and the annotation that a workload should have, for one patch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fencing {
+    pub strategy: Strategy,
+    pub max_unavailable: Option<Amount>,
+    pub note: Option<Note>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub slot: Ordinal,
+    pub uid: Uid,
+}
+
+/// Something that a person would want to find in `kubectl describe`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub severity: Severity,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+impl Event {
+    pub(super) fn normal(reason: &str, message: String) -> Self {
+        Self { severity: Severity::Normal, reason: reason.into(), message }
+    }
+
+    pub(super) fn warning(reason: &str, message: String) -> Self {
+        Self { severity: Severity::Warning, reason: reason.into(), message }
+    }
+}

@@ -1,0 +1,91 @@
+//! Turns admissions into an ordered list of evictions and fence moves.
+
+use super::{Action, Fencing, Freshness, Ordinal, PodRef, Slot, Strategy, admit::Hold, pass::Pass};
+
+/// The fence follows at least this often within a batch, so that it has moved before the first
+/// pod can be gone.
+const EVICTIONS_PER_FENCE: usize = 5;
+
+impl Pass<'_> {
+    pub(super) fn writes(&mut self, hold: &Hold) -> Vec<Action> {
+        if *hold == Hold::Fence {
+            return Vec::new();
+        }
+        let mut actions = Vec::new();
+        let (actual, wanted) = (self.workload.fencing(), self.fencing(Ordinal::MAX));
+        if wanted != actual {
+            // With nothing left to hold back, going to rest is right on any view.
+            if self.can_abort() || actual.note.is_none() {
+                self.need(Freshness::Live);
+            }
+            actions.push(Action::Fence(wanted.clone()));
+        }
+        // A fence that is out of place is mended first, and by itself.
+        if wanted.strategy == actual.strategy {
+            self.evictions(wanted, &mut actions);
+        }
+        if let (Hold::Refused(pod), Some(refusal)) = (hold, &self.view.feedback.refusal) {
+            self.wake_at(refusal.retry_at);
+            if self.now >= refusal.retry_at {
+                actions.push(Action::Probe(pod.clone()));
+            }
+        }
+        actions
+    }
+
+    fn evictions(&mut self, mut fencing: Fencing, actions: &mut Vec<Action>) {
+        let slots: Vec<&Slot> =
+            self.state.admitted.iter().filter_map(|admission| self.unevicted(admission)).collect();
+        let vanishes = |slot: &Slot| slot.pod.as_ref().is_some_and(|pod| pod.vanishes);
+        let mut unfenced = 0;
+        for (index, slot) in slots.iter().enumerate() {
+            let Some(uid) = slot.uid() else { continue };
+            let pod = PodRef { slot: slot.ordinal, uid: uid.clone() };
+            if vanishes(slot) {
+                // It would be back before the fence moved, so the fence goes first.
+                let next = self.fencing(slot.ordinal);
+                if next != fencing {
+                    actions.push(Action::Probe(pod.clone()));
+                    self.move_fence(&mut fencing, next, &slots, actions);
+                } else if !self.workload.observed {
+                    return;
+                }
+                actions.push(Action::Evict(pod));
+                continue;
+            }
+            actions.push(Action::Evict(pod));
+            unfenced += 1;
+            if unfenced == EVICTIONS_PER_FENCE
+                || slots.get(index + 1).is_none_or(|next| vanishes(next))
+            {
+                unfenced = 0;
+                let next = self.fencing(slot.ordinal);
+                self.move_fence(&mut fencing, next, &slots, actions);
+            }
+        }
+    }
+
+    fn move_fence(
+        &mut self,
+        fencing: &mut Fencing,
+        next: Fencing,
+        evicting: &[&Slot],
+        actions: &mut Vec<Action>,
+    ) {
+        if next == *fencing {
+            return;
+        }
+        // An eviction by UID proves what was in its slot. For any other slot that the fence passes,
+        // a stale view could hand Kubernetes an old pod to delete.
+        if let (Strategy::Rolling { partition: from }, Strategy::Rolling { partition: to }) =
+            (fencing.strategy, next.strategy)
+        {
+            let mut passed = self.workload.slots.iter().take(from as usize).skip(to as usize);
+            if passed.any(|slot| !evicting.iter().any(|evicted| evicted.ordinal == slot.ordinal)) {
+                self.need(Freshness::Live);
+            }
+        }
+        *fencing = next.clone();
+        actions.push(Action::Fence(next));
+    }
+}

@@ -1,0 +1,297 @@
+//! Names the phase, and says what the rollout is waiting for and what a person can do.
+
+use super::{
+    Event, Health, OnFailure, Ordinal, Outcome, Reason, Slot, Step, Strategy, Timestamp,
+    admit::Hold,
+    fence::HOLD,
+    pass::Pass,
+    state::{Blocked, Intervention},
+    wording::{slots, span},
+};
+
+type Report = (Reason, String);
+
+impl Pass<'_> {
+    pub(super) fn report(&mut self, hold: &Hold) {
+        let idle = |slot: &Slot| self.state.admission(slot.ordinal).is_none();
+        let updated = self.count(|slot| idle(slot) && slot.is_on(self.desired));
+        let available = self.count(|slot| !self.is_down(slot));
+        (self.state.updated, self.state.available) = (updated, available);
+        self.state.replicas = self.workload.replicas();
+
+        let blocked = self.state.blocked.take();
+        let (reason, message) = if *hold == Hold::Fence {
+            self.contested()
+        } else if let Some(abort) = self.state.abort.clone() {
+            self.aborting(&abort, hold, blocked)
+        } else if self.finish() {
+            self.complete()
+        } else if let Some(pause) = self.state.pause.as_ref().filter(|_| self.state.is_open()) {
+            let name = &self.view.name;
+            (
+                Reason::Paused,
+                format!("Paused {}. To go on, run: rollgate resume {name}", pause.credit()),
+            )
+        } else {
+            self.moving(hold, blocked).unwrap_or_else(|| self.standing(blocked))
+        };
+        self.state.say(reason, message);
+    }
+
+    /// Ends the rollout if it is done, and says whether the workload is at rest.
+    fn finish(&mut self) -> bool {
+        let (state, workload) = (&self.state, self.workload);
+        // A pipeline may push again as soon as it reads `Complete`, so the fence must be up by then.
+        let fenced = workload.note.is_some()
+            && (workload.is_on_delete()
+                || workload.strategy == Strategy::Rolling { partition: HOLD });
+        if !state.is_open() && state.stable_revision.is_some() {
+            return true;
+        }
+        let done = state.updated == state.replicas
+            && state.available == state.replicas
+            && (!state.is_open() || self.current_step().is_none())
+            && !self.can_abort()
+            && fenced;
+        if done {
+            self.state.close(Outcome::Complete, self.now);
+            self.state.stable_revision = Some(self.desired.clone());
+        }
+        done
+    }
+
+    fn complete(&self) -> Report {
+        let done = format!("{} is on revision {}", self.workload.name, self.desired);
+        let message = match &self.state.pause {
+            None => format!("{done}."),
+            Some(pause) => format!(
+                "{done}, and paused {}, so its next change will wait for: rollgate resume {}",
+                pause.credit(),
+                self.view.name
+            ),
+        };
+        (Reason::UpToDate, message)
+    }
+
+    fn contested(&self) -> Report {
+        let message = format!(
+            "Something keeps overwriting the partition of {}, so rollgate cannot hold its pods. Remove partition from what is applied to it.",
+            self.workload.name
+        );
+        (Reason::FenceContested, message)
+    }
+
+    fn aborting(&mut self, abort: &Intervention, hold: &Hold, blocked: Option<Blocked>) -> Report {
+        let (name, credit, stable) = (&self.view.name, abort.credit(), self.goal());
+        if !self.can_abort() {
+            let message = format!(
+                "The abort cannot finish, as Kubernetes would now bring every pod back on revision {}. Run: rollgate undo {name}",
+                self.desired
+            );
+            return (Reason::AbortImpossible, message);
+        }
+        let returned =
+            self.workload.slots.iter().all(|slot| slot.pod.is_none() || slot.is_on(stable));
+        let fenced = self.workload.strategy == Strategy::Rolling { partition: HOLD };
+        if returned && fenced && self.state.admitted.is_empty() {
+            self.state.close(Outcome::Aborted, self.now);
+            let message = format!(
+                "Aborted {credit}, and every slot is on revision {stable}. Change the template, or run: rollgate advance --retry {name}"
+            );
+            return (Reason::Aborted, message);
+        }
+        self.state.started_at.get_or_insert(self.now);
+        let detail = self.moving(hold, blocked).map(|(_, detail)| detail).unwrap_or_default();
+        (
+            Reason::Aborting,
+            format!("Returning to revision {stable}, aborted {credit}. {detail}").trim_end().into(),
+        )
+    }
+
+    /// The report while slots are in flight, or one is due to be.
+    fn moving(&mut self, hold: &Hold, blocked: Option<Blocked>) -> Option<Report> {
+        let workload = self.workload;
+        if let Some(oldest) =
+            self.state.admitted.iter().rev().min_by_key(|admission| admission.since)
+        {
+            let (since, slot) = (oldest.since, workload.slot(oldest.slot)?);
+            if self.is_overdue(since) && self.unevicted(oldest).is_none() {
+                // Under `OrderedReady` a slot has no pod for as long as a lower one is unavailable.
+                let lower = workload.slot(self.ceiling()).filter(|_| slot.pod.is_none());
+                return Some(self.fail(lower.unwrap_or(slot)));
+            }
+            self.wake_at(since + self.policy.progress_deadline);
+            return Some((Reason::Replacing, self.replacing()));
+        }
+        let syncing = |message: &str| Some((Reason::Syncing, message.to_owned()));
+        match hold {
+            Hold::Nothing | Hold::Fence => None,
+            Hold::Slot(ordinal) => Some(self.wait_for(workload.slot(*ordinal)?, blocked)),
+            Hold::Autoscalers => syncing("Pausing autoscalers before the first pod goes down."),
+            Hold::ScaleDown => syncing("Letting Kubernetes scale down first."),
+            Hold::Refused(pod) => {
+                let cause = &self.view.feedback.refusal.as_ref()?.cause;
+                let advice = if workload.slot(pod.slot)?.is_ready() {
+                    "The rollout goes on once that changes."
+                } else {
+                    "To let an unready pod go, set unhealthyPodEvictionPolicy: AlwaysAllow on the disruption budget."
+                };
+                let pod = workload.pod_name(pod.slot);
+                Some((
+                    Reason::EvictionRefused,
+                    format!("{pod} cannot be evicted: {cause}. {advice}"),
+                ))
+            }
+        }
+    }
+
+    fn replacing(&self) -> String {
+        let workload = self.workload;
+        let ordinals: Vec<Ordinal> =
+            self.state.admitted.iter().map(|admission| admission.slot).collect();
+        let in_trouble = |slot: &&Slot| slot.standing().is_some_and(|pod| pod.cause.is_some());
+        let troubled =
+            ordinals.iter().filter_map(|ordinal| workload.slot(*ordinal)).find(in_trouble);
+        let lower = workload
+            .slot(self.ceiling())
+            .filter(|slot| ordinals.iter().all(|ordinal| slot.ordinal < *ordinal));
+        match lower.or(troubled) {
+            Some(slot) => format!(
+                "Replacing {}; {}.",
+                workload.pod_names(&ordinals),
+                workload.trouble(slot, None)
+            ),
+            None => format!("Replacing {}.", workload.pod_names(&ordinals)),
+        }
+    }
+
+    /// The report when no slot is in flight or due.
+    fn standing(&mut self, blocked: Option<Blocked>) -> Report {
+        let (workload, name) = (self.workload, &self.view.name);
+        let progress = format!("{} of {} updated", self.state.updated, slots(self.state.replicas));
+        let unavailable = |updated_only: bool| {
+            let mut slots = workload.slots.iter();
+            slots.find(|slot| !self.available(slot) && (!updated_only || self.is_covered(slot)))
+        };
+        let (any_down, updated_down) = (unavailable(false), unavailable(true));
+        let caveat = updated_down
+            .map(|slot| format!("; {}", workload.trouble(slot, None)))
+            .unwrap_or_default();
+
+        if let (Some(Step::Pause(duration)), Some(since)) =
+            (self.current_step(), self.state.gate_since)
+        {
+            let step = format!("step {} of {}", self.state.step, self.steps().len());
+            match duration.map(|duration| since + duration) {
+                None => {
+                    let message = format!(
+                        "Waiting at {step}, with {progress}{caveat}. To go on, run: rollgate advance {name}"
+                    );
+                    return (Reason::ManualGate, message);
+                }
+                Some(until) if self.now < until => {
+                    self.wake_at(until);
+                    return (
+                        Reason::TimedGate,
+                        format!("Waiting at {step} until {until}, with {progress}{caveat}."),
+                    );
+                }
+                Some(_) => {}
+            }
+        }
+        let has_turns = self.to_update().next().is_some();
+        if self.state.is_open() && self.is_manual() && has_turns {
+            let message = format!(
+                "{} is updated OnDelete, with {progress}{caveat}. To replace the next batch, run: rollgate advance {name}",
+                workload.name
+            );
+            return (Reason::ManualUpdate, message);
+        }
+        let held = self.count(|slot| self.behind_partition(slot) && !self.is_covered(slot));
+        if self.state.is_open() && !has_turns && held > 0 {
+            let source = if self.policy.partition.is_some() {
+                "spec.partition"
+            } else {
+                "the StatefulSet's partition"
+            };
+            let message = format!(
+                "Partition {} holds {} back, with {progress}{caveat}. To go on, lower {source}.",
+                self.partition,
+                slots(held)
+            );
+            return (Reason::Partitioned, message);
+        }
+        match updated_down.or(any_down) {
+            Some(slot) => {
+                let lower = workload.slot(self.ceiling()).filter(|_| slot.pod.is_none());
+                self.wait_for(lower.unwrap_or(slot), blocked)
+            }
+            None => (
+                Reason::Syncing,
+                format!("Every slot of {} is updated. Putting the fence up.", workload.name),
+            ),
+        }
+    }
+
+    /// Waits for a slot that is not in flight, with a deadline of its own.
+    fn wait_for(&mut self, slot: &Slot, blocked: Option<Blocked>) -> Report {
+        let same = blocked.filter(|blocked| blocked.slot == slot.ordinal);
+        let since: Timestamp = same.map_or(self.now, |blocked| blocked.since);
+        self.state.blocked = Some(Blocked { slot: slot.ordinal, since });
+        if self.is_overdue(since) {
+            return self.fail(slot);
+        }
+        self.wake_at(since + self.policy.progress_deadline);
+        let advice = if slot.is_on(self.desired) { String::new() } else { self.advice(slot) };
+        let message = format!("Waiting because {}.{advice}", self.workload.trouble(slot, None));
+        (Reason::SlotUnavailable, message)
+    }
+
+    fn fail(&mut self, slot: &Slot) -> Report {
+        let trouble = self.workload.trouble(slot, Some(self.policy.progress_deadline));
+        let is_new = self.is_covered(slot) && (slot.pod.is_none() || slot.is_on(self.desired));
+        if self.policy.on_failure == OnFailure::Abort
+            && is_new
+            && self.can_abort()
+            && !self.is_aborting()
+        {
+            self.events.push(Event::warning("Aborting", format!("Aborting, as {trouble}.")));
+            self.state.abort = Some(Intervention {
+                by: "rollgate".into(),
+                reason: trouble.clone(),
+                since: self.now,
+            });
+            self.state.steered_by = Some("rollgate".into());
+            self.state.requested.clear();
+            return (Reason::Aborting, format!("Aborting, as {trouble}."));
+        }
+        (Reason::DeadlineExceeded, format!("{trouble}.{}", self.advice(slot)))
+    }
+
+    /// The way out for an unavailable slot, with a space before it; empty if there is only waiting.
+    fn advice(&self, slot: &Slot) -> String {
+        let name = &self.view.name;
+        let Some(pod) = &slot.pod else {
+            return format!(" For why, run: kubectl describe statefulset {}", self.workload.name);
+        };
+        match pod.health {
+            Health::Terminating => " rollgate never forces a pod to go.".into(),
+            Health::Ready { .. } if self.workload.min_ready >= self.policy.progress_deadline => {
+                format!(" Set progressDeadline above {}.", span(self.workload.min_ready))
+            }
+            Health::Ready { .. } => String::new(),
+            _ if !self.state.is_open() => " Fix the template, or what the pod depends on.".into(),
+            _ if slot.is_on(self.desired) && self.can_abort() => {
+                format!(" Fix the template, or run: rollgate abort {name}")
+            }
+            _ if slot.is_on(self.desired)
+                && self.state.stable_revision.as_ref() != Some(self.desired) =>
+            {
+                format!(" Fix the template, or run: rollgate undo {name}")
+            }
+            _ => {
+                format!(" To replace it now, run: rollgate advance --slot {} {name}", slot.ordinal)
+            }
+        }
+    }
+}

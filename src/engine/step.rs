@@ -1,0 +1,177 @@
+//! The entry point: one view in, one decision out.
+
+use super::{
+    Action, AutoscalerPause, Decision, Event, Freshness, Phase, Reason, State, Target, Timestamp,
+    View, Workload, fence, pass::Pass,
+};
+
+/// Decides what a rollout does next. Equal inputs give equal decisions.
+pub fn step(view: &View, now: Timestamp) -> Decision {
+    let (mut decision, needs) = if view.deleting { let_go(view, now) } else { steer(view, now) };
+    if view.feedback.freshness < needs {
+        decision = Decision { actions: vec![Action::ReadLive], ..unchanged(view) };
+    }
+    if let Some(failure) = &view.feedback.failure
+        && !decision.actions.is_empty()
+    {
+        let state = &mut decision.state;
+        state.reason = Reason::CallFailed;
+        state.message = format!("{}. rollgate keeps trying.", failure.trim_end_matches('.'));
+        if state.phase == Phase::Complete {
+            state.phase = Phase::Progressing;
+        }
+    }
+    announce(&view.state, &mut decision);
+    decision
+}
+
+/// The phase, reason and message to show for a view. They are the stored ones, unless the leader
+/// has yet to see the template or the spec, so that an old result is never taken for the new one.
+pub fn summary(view: &View, spec_seen: bool) -> (Phase, Reason, String) {
+    let state = &view.state;
+    let workload = view.target.workload();
+    let target_seen = match workload {
+        Some(workload) => workload.is_known_to(state),
+        None => state.target_uid.is_none(),
+    };
+    let stuck = matches!(state.reason, Reason::CallFailed | Reason::InvalidSpec);
+    if spec_seen && (target_seen || stuck) && !view.deleting {
+        return (state.phase, state.reason, state.message.clone());
+    }
+    let message = if view.deleting {
+        "The Rollout is being deleted."
+    } else if state.message.is_empty() {
+        "No controller has taken up this Rollout yet. If that lasts, check that rollgate serve is running."
+    } else if spec_seen && workload.is_some() {
+        "The template has changed, and the controller has not yet taken it up."
+    } else {
+        "The Rollout or its target has changed, and the controller has not yet taken it up."
+    };
+    (Phase::Progressing, Reason::Syncing, message.into())
+}
+
+fn unchanged(view: &View) -> Decision {
+    Decision { state: (*view.state).clone(), actions: Vec::new(), events: Vec::new(), wake: None }
+}
+
+fn steer(view: &View, now: Timestamp) -> (Decision, Freshness) {
+    let policy = match &view.policy {
+        Ok(policy) => policy,
+        Err(cause) => {
+            let mut decision = unchanged(view);
+            let message =
+                format!("The spec cannot be used: {cause}. Nothing moves until it is fixed.");
+            decision.state.say(Reason::InvalidSpec, message);
+            return (decision, Freshness::Cached);
+        }
+    };
+    let (reason, message) = match &view.target {
+        Target::Found(workload) => {
+            return match Pass::new(view, policy, workload, now) {
+                Some(pass) => pass.run(),
+                None => (await_revision(view, workload), Freshness::Cached),
+            };
+        }
+        Target::Missing { name } => (
+            Reason::TargetMissing,
+            format!("StatefulSet {name} does not exist. rollgate adopts it when it appears."),
+        ),
+        Target::Taken { name, by } => (
+            Reason::TargetTaken,
+            format!(
+                "StatefulSet {name} belongs to the older Rollout {by}, so this one does nothing. Delete one of the two."
+            ),
+        ),
+        Target::TooLarge { name, limit } => (
+            Reason::InvalidSpec,
+            format!(
+                "StatefulSet {name} has more than the {limit} replicas that rollgate can roll."
+            ),
+        ),
+    };
+    let mut decision = unchanged(view);
+    decision.state = forget_target(&view.state, now);
+    decision.state.say(reason, message);
+    // A cache that is behind must not wipe out what is known of a workload that does exist.
+    let needs = if view.state.target_uid.is_some() { Freshness::Live } else { Freshness::Cached };
+    (decision, needs)
+}
+
+/// What is left of a state when its workload is gone.
+pub(super) fn forget_target(old: &State, now: Timestamp) -> State {
+    let mut autoscalers = old.autoscalers;
+    autoscalers.set(AutoscalerPause::None, now);
+    State {
+        pause: old.pause.clone(),
+        history: old.history.clone(),
+        autoscalers,
+        ..State::default()
+    }
+}
+
+/// Kubernetes stops at most one pod before it names the revision. Waiting for that shows which.
+fn await_revision(view: &View, workload: &Workload) -> Decision {
+    let mut decision = unchanged(view);
+    let message =
+        format!("Waiting for Kubernetes to take up the template of StatefulSet {}.", workload.name);
+    decision.state.say(Reason::Syncing, message);
+    decision
+}
+
+/// Deletion: release the autoscalers, then hand the workload back unless that would open a gate.
+fn let_go(view: &View, now: Timestamp) -> (Decision, Freshness) {
+    let mut decision = unchanged(view);
+    if !view.has_finalizer {
+        return (decision, Freshness::Cached);
+    }
+    decision.state.autoscalers.set(AutoscalerPause::None, now);
+    let fenced =
+        |workload: &&Workload| workload.note.as_ref().is_some_and(|note| note.rollout == view.name);
+    if let Some(workload) = view.target.workload().filter(fenced) {
+        let desired = workload.desired_given(&view.state);
+        let fencing = if desired.is_some_and(|desired| !workload.has_work(desired)) {
+            fence::released(workload)
+        } else {
+            let message = format!(
+                "StatefulSet {} still has slots to update, so they stay held. To let Kubernetes update them, run: rollgate release {}",
+                workload.name, view.name
+            );
+            decision.events.push(Event::warning("FenceKept", message));
+            fence::left_behind(workload, desired)
+        };
+        if fencing != workload.fencing() {
+            decision.actions.push(Action::Fence(fencing));
+        }
+    }
+    decision.actions.push(Action::RemoveFinalizer);
+    (decision, Freshness::Live)
+}
+
+/// Adds an event for each change of state that a person would look for later.
+fn announce(old: &State, decision: &mut Decision) {
+    let (new, events) = (&decision.state, &mut decision.events);
+    if old.autoscalers.paused != new.autoscalers.paused {
+        let (reason, verb) = if new.autoscalers.paused {
+            ("AutoscalersPaused", "paused")
+        } else {
+            ("AutoscalersReleased", "released")
+        };
+        let message = format!("Autoscalers are {verb}, at epoch {}.", new.autoscalers.epoch);
+        events.push(Event::normal(reason, message));
+    }
+    for notice in new.notices.iter().filter(|notice| !old.notices.contains(notice)) {
+        events.push(Event::warning("Notice", notice.clone()));
+    }
+    if old.reason == new.reason {
+        return;
+    }
+    let message = new.message.clone();
+    events.push(match new.reason {
+        Reason::Syncing | Reason::Replacing | Reason::Paused | Reason::Aborting => return,
+        Reason::UpToDate => Event::normal("Complete", message),
+        Reason::ManualGate | Reason::TimedGate | Reason::ManualUpdate | Reason::Partitioned => {
+            Event::normal(&format!("{:?}", new.reason), message)
+        }
+        reason => Event::warning(&format!("{reason:?}"), message),
+    });
+}

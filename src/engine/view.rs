@@ -1,0 +1,237 @@
+//! Everything that one decision may depend on.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Amount, Ordinal, Policy, Revision, State, Timestamp, Uid, types::count};
+
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The Rollout's name.
+    pub name: Arc<str>,
+    /// The spec, or why it cannot be used.
+    pub policy: Result<Arc<Policy>, String>,
+    /// The stored status; the default if there is none.
+    pub state: Arc<State>,
+    pub deleting: bool,
+    pub has_finalizer: bool,
+    pub target: Target,
+    pub feedback: Feedback,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Found(Workload),
+    Missing {
+        name: Arc<str>,
+    },
+    /// An older Rollout has the same target.
+    Taken {
+        name: Arc<str>,
+        by: Arc<str>,
+    },
+    TooLarge {
+        name: Arc<str>,
+        limit: u32,
+    },
+}
+
+impl Target {
+    pub fn workload(&self) -> Option<&Workload> {
+        match self {
+            Self::Found(workload) => Some(workload),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: Arc<str>,
+    pub uid: Uid,
+    /// A digest of the pod template.
+    pub template: Arc<str>,
+    /// Whether the two revisions below describe the workload's latest spec.
+    pub observed: bool,
+    pub desired: Revision,
+    /// What a lost pod below the fence comes back on.
+    pub fallback: Revision,
+    pub management: Management,
+    pub strategy: Strategy,
+    pub max_unavailable: Option<Amount>,
+    pub min_ready: Duration,
+    pub note: Option<Note>,
+    /// Lowest first, with no gaps.
+    pub slots: Vec<Slot>,
+    /// Pods beyond the last slot that Kubernetes has yet to stop.
+    pub surplus: u32,
+}
+
+impl Workload {
+    pub fn replicas(&self) -> u32 {
+        count(&self.slots)
+    }
+
+    /// A slot's place from `ordinals.start`, which is what a partition counts in.
+    pub fn offset(&self, ordinal: Ordinal) -> u32 {
+        ordinal.saturating_sub(self.slots.first().map_or(0, |first| first.ordinal))
+    }
+
+    pub fn slot(&self, ordinal: Ordinal) -> Option<&Slot> {
+        self.slots.get(self.offset(ordinal) as usize).filter(|slot| slot.ordinal == ordinal)
+    }
+
+    pub fn pod_name(&self, ordinal: Ordinal) -> String {
+        format!("{}-{ordinal}", self.name)
+    }
+
+    /// When a slot is, or will be, available if nothing changes.
+    pub fn available_at(&self, slot: &Slot) -> Option<Timestamp> {
+        match slot.pod.as_ref()?.health {
+            // Without a wait, a clock that has stepped back cannot matter.
+            Health::Ready { .. } if self.min_ready.is_zero() => Some(Timestamp::default()),
+            Health::Ready { since } => Some(since + self.min_ready),
+            _ => None,
+        }
+    }
+
+    pub fn is_available(&self, slot: &Slot, now: Timestamp) -> bool {
+        self.available_at(slot).is_some_and(|at| at <= now)
+    }
+
+    /// `OnDelete` by the owner's choice, not for the length of a repair.
+    pub fn is_on_delete(&self) -> bool {
+        self.strategy == Strategy::OnDelete
+            && !self.note.as_ref().is_some_and(|note| note.repairing)
+    }
+
+    /// The desired revision, unless the template is one that Kubernetes has not yet named.
+    pub fn desired_given<'a>(&'a self, state: &'a State) -> Option<&'a Revision> {
+        if self.observed {
+            Some(&self.desired)
+        } else {
+            state.revision.as_ref().filter(|_| self.is_known_to(state))
+        }
+    }
+
+    /// Whether `state` is about this workload and this template.
+    pub fn is_known_to(&self, state: &State) -> bool {
+        state.target_uid.as_ref() == Some(&self.uid)
+            && state.template.as_ref() == Some(&self.template)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Management {
+    #[default]
+    OrderedReady,
+    Parallel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    Rolling { partition: u32 },
+    OnDelete,
+}
+
+/// What rollgate keeps in an annotation on the workload, written together with the fence.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Note {
+    pub rollout: Arc<str>,
+    /// The last value that rollgate wrote to `partition`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence: Option<u32>,
+    /// The revision that the fence was lowered for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
+    /// The owner's own partition.
+    pub partition: u32,
+    pub ever_available: bool,
+    /// The strategy is `OnDelete` only until one slot is repaired.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repairing: bool,
+    /// The owner's own `maxUnavailable`, which `OnDelete` has no room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<Amount>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub ordinal: Ordinal,
+    pub pod: Option<Pod>,
+}
+
+impl Slot {
+    /// The pod, unless it is gone or on its way out.
+    pub fn standing(&self) -> Option<&Pod> {
+        self.pod.as_ref().filter(|pod| pod.health != Health::Terminating)
+    }
+
+    pub fn uid(&self) -> Option<&Uid> {
+        self.pod.as_ref().map(|pod| &pod.uid)
+    }
+
+    pub fn is_on(&self, revision: &Revision) -> bool {
+        self.pod.as_ref().is_some_and(|pod| pod.revision == *revision)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.pod.as_ref().is_some_and(|pod| matches!(pod.health, Health::Ready { .. }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub uid: Uid,
+    pub revision: Revision,
+    pub health: Health,
+    /// The pod's own account of its trouble, such as `ImagePullBackOff`.
+    pub cause: Option<Arc<str>>,
+    /// Deleting it removes it at once: it is unscheduled, finished, or has no grace period.
+    pub vanishes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ready {
+        since: Timestamp,
+    },
+    /// Running but not ready: it may be a quorum's last member, or replaying its log.
+    Unready,
+    /// Crashing, or not started.
+    Down,
+    Terminating,
+}
+
+/// How this process's last reads and writes for the Rollout ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Feedback {
+    pub freshness: Freshness,
+    pub refusal: Option<Refusal>,
+    /// A call that failed, in the API server's words.
+    pub failure: Option<String>,
+    /// Someone keeps overwriting the fence; it is not put back before this time.
+    pub reclaim_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Freshness {
+    /// From watches alone since a takeover or a stop, so possibly older than the status.
+    #[default]
+    Cached,
+    /// Read from the API server since then, and kept up by watches.
+    Followed,
+    /// Read from the API server just now.
+    Live,
+}
+
+/// An eviction that a disruption budget turned down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub pod: Uid,
+    pub cause: String,
+    /// No dry run before this time.
+    pub retry_at: Timestamp,
+}

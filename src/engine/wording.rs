@@ -1,0 +1,56 @@
+//! Phrases that several messages share.
+
+use std::time::Duration;
+
+use super::{Health, Ordinal, Slot, Workload, state::Intervention};
+
+pub(super) fn span(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string().replace(' ', "")
+}
+
+pub(super) fn slots(count: u32) -> String {
+    if count == 1 { "1 slot".into() } else { format!("{count} slots") }
+}
+
+impl Intervention {
+    pub(super) fn credit(&self) -> String {
+        match self.reason.as_str() {
+            "" => format!("by {}", self.by),
+            reason => format!("by {} ({reason})", self.by),
+        }
+    }
+}
+
+impl Workload {
+    pub(super) fn pod_names(&self, ordinals: &[Ordinal]) -> String {
+        match ordinals {
+            [] => String::new(),
+            [only] => self.pod_name(*only),
+            [first, second] => format!("{} and {}", self.pod_name(*first), self.pod_name(*second)),
+            [first, .., last] => {
+                format!(
+                    "{} slots, from {} to {}",
+                    ordinals.len(),
+                    self.pod_name(*first),
+                    self.pod_name(*last)
+                )
+            }
+        }
+    }
+
+    /// Why a slot is unavailable, such as `web-3 is not ready after 10m (ImagePullBackOff)`.
+    pub(super) fn trouble(&self, slot: &Slot, after: Option<Duration>) -> String {
+        let state = match slot.pod.as_ref().map(|pod| pod.health) {
+            None => "has no pod".into(),
+            Some(Health::Terminating) => "is still terminating".into(),
+            Some(Health::Unready | Health::Down) => "is not ready".into(),
+            Some(Health::Ready { .. }) => {
+                format!("has not been ready for {} (minReadySeconds)", span(self.min_ready))
+            }
+        };
+        let after = after.map(|after| format!(" after {}", span(after))).unwrap_or_default();
+        let cause = slot.pod.as_ref().and_then(|pod| pod.cause.as_ref());
+        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        format!("{} {state}{after}{cause}", self.pod_name(slot.ordinal))
+    }
+}

@@ -1,0 +1,191 @@
+//! From the engine's types to the API's.
+
+use crate::{
+    autoscalers::Signal,
+    cluster::{RolloutRecord, Snapshot},
+    engine::{
+        self, AutoscalerPause, Batching, GateKind, Health, Intervention, Outcome, Phase, Plan,
+        Slot, State, Timestamp, Workload,
+    },
+    resources::TARGET_KIND,
+    v1, workloads,
+};
+
+pub fn rollout(snapshot: &Snapshot, now: Timestamp) -> v1::Rollout {
+    let (record, view) = (&snapshot.rollout, workloads::plain_view(snapshot));
+    let state = &*view.state;
+    let (phase, reason, message) =
+        engine::summary(&view, record.status.observed_generation == record.generation);
+    let mut target = v1::TargetStatus {
+        kind: TARGET_KIND.into(),
+        name: record.target.name.to_string(),
+        ..Default::default()
+    };
+    if let Some(workload) = view.target.workload() {
+        target.slots = workload.slots.iter().map(|each| slot(workload, each, state, now)).collect();
+        target.replicas = workload.replicas();
+        target.updated = target.slots.iter().map(|slot| u32::from(slot.updated)).sum();
+        target.available = target
+            .slots
+            .iter()
+            .map(|slot| u32::from(slot.state() == v1::SlotState::Available))
+            .sum();
+    }
+    let text =
+        |revision: Option<&engine::Revision>| revision.map(ToString::to_string).unwrap_or_default();
+    let history = state.history.iter().map(|past| v1::PastRollout {
+        revision: past.revision.to_string(),
+        from_revision: text(past.from.as_ref()),
+        started_at: Some(timestamp(past.started_at)),
+        ended_at: Some(timestamp(past.ended_at)),
+        result: match past.result {
+            Outcome::Complete => v1::Outcome::Complete,
+            Outcome::Aborted => v1::Outcome::Aborted,
+            Outcome::Superseded => v1::Outcome::Superseded,
+        }
+        .into(),
+        by: past.by.clone().unwrap_or_default(),
+    });
+    v1::Rollout {
+        namespace: record.meta.key.namespace.to_string(),
+        name: record.meta.key.name.to_string(),
+        phase: v1::Phase::from(phase).into(),
+        reason: format!("{reason:?}"),
+        message,
+        needs_person: reason.needs_person(),
+        revision: text(state.revision.as_ref()),
+        stable_revision: text(state.stable_revision.as_ref()),
+        step: view.step_number(),
+        steps: view
+            .policy
+            .as_ref()
+            .map_or(0, |policy| policy.steps.len().try_into().unwrap_or(u32::MAX)),
+        targets: vec![target],
+        pause: state.pause.as_ref().map(intervention),
+        abort: state.abort.as_ref().map(intervention),
+        autoscaler_pause: Some(signal(&Signal::of(record))),
+        notices: state.notices.clone(),
+        history: history.collect(),
+    }
+}
+
+/// A list reads no pods, so its counts are the leader's.
+pub fn listed(snapshot: &Snapshot, now: Timestamp) -> v1::Rollout {
+    let (mut rollout, state) = (rollout(snapshot, now), &snapshot.rollout.status.state);
+    for target in &mut rollout.targets {
+        (target.updated, target.available, target.slots) =
+            (state.updated, state.available, Vec::new());
+    }
+    rollout
+}
+
+fn slot(workload: &Workload, slot: &Slot, state: &State, now: Timestamp) -> v1::Slot {
+    let pod = slot.pod.as_ref();
+    let slot_state = match pod.map(|pod| pod.health) {
+        None => v1::SlotState::Missing,
+        Some(_) if workload.is_available(slot, now) => v1::SlotState::Available,
+        Some(Health::Ready { .. }) => v1::SlotState::Ready,
+        Some(Health::Unready) => v1::SlotState::Unready,
+        Some(Health::Down) => v1::SlotState::NotRunning,
+        Some(Health::Terminating) => v1::SlotState::Terminating,
+    };
+    v1::Slot {
+        ordinal: slot.ordinal,
+        revision: pod.map(|pod| pod.revision.to_string()).unwrap_or_default(),
+        updated: workload.desired_given(state).is_some_and(|desired| slot.is_on(desired)),
+        state: slot_state.into(),
+        admitted: state.admission(slot.ordinal).is_some(),
+        cause: pod.and_then(|pod| pod.cause.as_deref()).unwrap_or_default().into(),
+    }
+}
+
+impl From<Phase> for v1::Phase {
+    fn from(phase: Phase) -> Self {
+        match phase {
+            Phase::Complete => Self::Complete,
+            Phase::Progressing => Self::Progressing,
+            Phase::Waiting => Self::Waiting,
+            Phase::Paused => Self::Paused,
+            Phase::Partitioned => Self::Partitioned,
+            Phase::Failed => Self::Failed,
+            Phase::Aborting => Self::Aborting,
+            Phase::Aborted => Self::Aborted,
+        }
+    }
+}
+
+fn intervention(intervention: &Intervention) -> v1::Intervention {
+    v1::Intervention {
+        by: intervention.by.clone(),
+        reason: intervention.reason.clone(),
+        since: Some(timestamp(intervention.since)),
+    }
+}
+
+fn timestamp(time: Timestamp) -> pbjson_types::Timestamp {
+    let time = jiff::Timestamp::from(time);
+    pbjson_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+}
+
+fn direction(pause: AutoscalerPause) -> i32 {
+    match pause {
+        AutoscalerPause::Both => v1::Direction::Both,
+        AutoscalerPause::ScaleDown => v1::Direction::ScaleDown,
+        AutoscalerPause::None => v1::Direction::None,
+    }
+    .into()
+}
+
+pub fn signal(signal: &Signal) -> v1::AutoscalerPause {
+    v1::AutoscalerPause {
+        namespace: signal.rollout.namespace.to_string(),
+        name: signal.rollout.name.to_string(),
+        targets: vec![v1::Target {
+            kind: TARGET_KIND.into(),
+            name: signal.target.name.to_string(),
+        }],
+        paused: signal.state.paused,
+        direction: direction(signal.state.direction.unwrap_or(AutoscalerPause::None)),
+        epoch: signal.state.epoch,
+    }
+}
+
+pub fn plan(rollout: &RolloutRecord, plan: Plan) -> v1::WorkloadPlan {
+    let gates = plan.gates.iter().map(|gate| {
+        let (kind, duration) = match gate.kind {
+            GateKind::Manual => (v1::GateKind::Manual, None),
+            GateKind::Timed(duration) => (v1::GateKind::Timed, Some(duration.into())),
+            GateKind::Paused => (v1::GateKind::Paused, None),
+            GateKind::Partition => (v1::GateKind::Partition, None),
+        };
+        v1::Gate {
+            kind: kind.into(),
+            after_batches: gate.after_batches.try_into().unwrap_or(u32::MAX),
+            step: gate.step,
+            duration,
+        }
+    });
+    v1::WorkloadPlan {
+        namespace: rollout.target.namespace.to_string(),
+        name: rollout.target.name.to_string(),
+        kind: TARGET_KIND.into(),
+        revision: plan.revision.to_string(),
+        replicas: plan.replicas,
+        max_unavailable: plan.budget,
+        batching: match plan.batching {
+            Batching::Batch => v1::Batching::Batch,
+            Batching::Sliding => v1::Batching::Sliding,
+        }
+        .into(),
+        partition: plan.partition,
+        gates: gates.collect(),
+        batches: plan
+            .batches
+            .into_iter()
+            .map(|batch| v1::Batch { slots: batch.slots, in_flight: batch.in_flight })
+            .collect(),
+        lowest_available: plan.lowest_available,
+        autoscaler_pause: direction(plan.autoscaler_pause),
+        warnings: plan.warnings,
+    }
+}

@@ -1,0 +1,109 @@
+//! Checks what callers send, and turns failures into status codes.
+
+use tonic::Status;
+
+use crate::{
+    cluster::{Error, Key, Scope},
+    engine::{Guard, Refused, Revision},
+    text::printable,
+};
+
+const BY_LIMIT: usize = 256;
+const REASON_LIMIT: usize = 1024;
+
+/// Names go into URLs and selectors, so nothing gets through that Kubernetes would not take.
+fn check(field: &str, text: &str, limit: usize, dots: bool) -> Result<(), Status> {
+    let is_label = |label: &str| {
+        let edges = !label.is_empty() && !label.starts_with('-') && !label.ends_with('-');
+        edges
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+    };
+    if text.is_empty() {
+        return Err(Status::invalid_argument(format!("The {field} is required.")));
+    }
+    if text.len() <= limit && if dots { text.split('.').all(is_label) } else { is_label(text) } {
+        return Ok(());
+    }
+    let shown: String = text.chars().take(80).collect();
+    Err(Status::invalid_argument(format!(
+        "{shown:?} is not a valid {field}: use at most {limit} lower-case letters, digits and hyphens."
+    )))
+}
+
+pub fn check_namespace(namespace: &str) -> Result<(), Status> {
+    check("namespace", namespace, 63, false)
+}
+
+pub fn check_name(name: &str) -> Result<(), Status> {
+    check("name", name, 253, true)
+}
+
+pub fn key(namespace: &str, name: &str) -> Result<Key, Status> {
+    check_namespace(namespace)?;
+    check_name(name)?;
+    Ok(Key::new(namespace, name))
+}
+
+/// An empty namespace or name matches all.
+pub fn scope(namespace: &str, name: &str) -> Result<Scope, Status> {
+    match (namespace, name) {
+        ("", "") => Ok(Scope::default()),
+        (_, "") => check_namespace(namespace)
+            .map(|()| Scope { namespace: Some(namespace.into()), ..Scope::default() }),
+        _ => Ok(Scope::of(&key(namespace, name)?)),
+    }
+}
+
+pub fn guard(revision: &str, step: Option<u32>) -> Result<Guard, Status> {
+    if step == Some(0) {
+        return Err(Status::invalid_argument("Steps count from 1."));
+    }
+    Ok(Guard { revision: self::revision(revision)?, step })
+}
+
+pub fn revision(text: &str) -> Result<Option<Revision>, Status> {
+    Ok(Some(line("revision", text, BY_LIMIT)?)
+        .filter(|revision| !revision.is_empty())
+        .map(Into::into))
+}
+
+pub fn by(text: &str) -> Result<String, Status> {
+    line("by", text, BY_LIMIT).map(|by| if by.is_empty() { "an unnamed caller".into() } else { by })
+}
+
+pub fn reason(text: &str) -> Result<String, Status> {
+    line("reason", text, REASON_LIMIT)
+}
+
+/// This text ends up in messages, events and terminals, so it is kept to one harmless line.
+fn line(field: &str, text: &str, limit: usize) -> Result<String, Status> {
+    if text.len() > limit {
+        return Err(Status::invalid_argument(format!(
+            "The {field} is {} bytes long, and the limit is {limit}.",
+            text.len()
+        )));
+    }
+    Ok(printable(text.trim()))
+}
+
+pub fn failed(error: Error) -> Status {
+    match error {
+        Error::Conflict | Error::Expired => {
+            Status::aborted("The Rollout kept changing during the call. Try again.")
+        }
+        Error::MissingCrd | Error::Refused(_) | Error::Rejected(_) => {
+            Status::failed_precondition(error.to_string())
+        }
+        Error::Forbidden(cause) => Status::permission_denied(cause),
+        Error::Unavailable(cause) => Status::unavailable(cause),
+    }
+}
+
+pub fn refused(refusal: Refused) -> Status {
+    match refusal {
+        Refused::NotNow(cause) => Status::failed_precondition(cause),
+        Refused::NoSuchSlot(cause) => Status::invalid_argument(cause),
+    }
+}

@@ -1,0 +1,184 @@
+//! The handlers of `RolloutService`. The CLI runs the same ones when it has no server.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use super::{
+    convert,
+    request::{self, failed, refused},
+    streams::Stream,
+};
+use crate::{
+    cluster::{Key, Kind, Mirror, Snapshot},
+    engine::{self, Advance, Command},
+    v1::{self, advance_request::Mode, rollout_service_server::RolloutService},
+    workloads,
+};
+
+#[derive(Clone)]
+pub struct Service {
+    pub(super) mirror: Arc<Mirror>,
+    pub(super) stop: CancellationToken,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Service {
+    pub fn new(mirror: Arc<Mirror>, stop: CancellationToken) -> Self {
+        Self { mirror, stop }
+    }
+
+    /// Calls read live, so that one replica shows what was just done through another.
+    pub(super) async fn read_live(&self, key: &Key) -> Result<Snapshot, Status> {
+        self.check_watched(&key.namespace)?;
+        self.mirror.read_live(key).await.map_err(failed)?.ok_or_else(|| self.not_found(key))
+    }
+
+    pub(super) fn check_watched(&self, namespace: &str) -> Result<(), Status> {
+        match self.mirror.scope.namespace.as_deref() {
+            Some(own) if own != namespace => Err(Status::not_found(format!(
+                "This server watches namespace {own} only, not {namespace}."
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn not_found(&self, Key { namespace, name }: &Key) -> Status {
+        let selector = self.mirror.scope.selector.as_ref();
+        let matching = selector
+            .map(|selector| format!(" that matches this server's selector, {selector}"))
+            .unwrap_or_default();
+        Status::not_found(format!(
+            "There is no Rollout {name} in namespace {namespace}{matching}. To see those that exist, run: rollgate list -A"
+        ))
+    }
+
+    pub(super) fn describe(&self, snapshot: &Snapshot) -> v1::Rollout {
+        convert::rollout(snapshot, self.mirror.clock.now())
+    }
+}
+
+#[tonic::async_trait]
+impl RolloutService for Service {
+    type WatchStatusStream = Stream<v1::WatchStatusResponse>;
+    type WatchAutoscalerPauseStream = Stream<v1::WatchAutoscalerPauseResponse>;
+
+    async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::PlanResponse> {
+        let request = request.into_inner();
+        let snapshot = self.read_live(&request::key(&request.namespace, &request.name)?).await?;
+        let (view, now) = (workloads::plain_view(&snapshot), self.mirror.clock.now());
+        let planner = if request.preview { engine::preview } else { engine::plan };
+        let planned = tokio::task::spawn_blocking(move || planner(&view, now)).await;
+        let plan =
+            planned.map_err(|error| Status::internal(error.to_string()))?.map_err(refused)?;
+        Ok(Response::new(v1::PlanResponse { plans: vec![convert::plan(&snapshot.rollout, plan)] }))
+    }
+
+    async fn advance(&self, request: Request<v1::AdvanceRequest>) -> Reply<v1::AdvanceResponse> {
+        let request = request.into_inner();
+        let how = match request.mode {
+            Some(Mode::All(true)) => Advance::All,
+            Some(Mode::Retry(true)) => Advance::Retry,
+            Some(Mode::Slot(ordinal)) => Advance::Slot(ordinal),
+            None | Some(Mode::All(false) | Mode::Retry(false)) => Advance::Gate,
+        };
+        let command = Command::Advance(how, request::guard(&request.revision, request.step)?);
+        let key = request::key(&request.namespace, &request.name)?;
+        let (snapshot, advanced) = self.command(&key, &command, &request::by(&request.by)?).await?;
+        Ok(Response::new(v1::AdvanceResponse { rollout: Some(self.describe(&snapshot)), advanced }))
+    }
+
+    async fn pause(&self, request: Request<v1::PauseRequest>) -> Reply<v1::PauseResponse> {
+        let request = request.into_inner();
+        let key = request::key(&request.namespace, &request.name)?;
+        let command = Command::Pause { reason: request::reason(&request.reason)? };
+        let (snapshot, changed) = self.command(&key, &command, &request::by(&request.by)?).await?;
+        let admitted = snapshot.rollout.status.state.admitted.iter();
+        let in_flight = admitted
+            .map(|admission| snapshot.rollout.target.pod(admission.slot).name.to_string())
+            .collect();
+        Ok(Response::new(v1::PauseResponse {
+            rollout: Some(self.describe(&snapshot)),
+            in_flight,
+            changed,
+        }))
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::ResumeResponse> {
+        let request = request.into_inner();
+        let key = request::key(&request.namespace, &request.name)?;
+        let (snapshot, changed) =
+            self.command(&key, &Command::Resume, &request::by(&request.by)?).await?;
+        Ok(Response::new(v1::ResumeResponse { rollout: Some(self.describe(&snapshot)), changed }))
+    }
+
+    async fn abort(&self, request: Request<v1::AbortRequest>) -> Reply<v1::AbortResponse> {
+        let request = request.into_inner();
+        let key = request::key(&request.namespace, &request.name)?;
+        let command = Command::Abort {
+            reason: request::reason(&request.reason)?,
+            guard: request::guard(&request.revision, None)?,
+        };
+        let (snapshot, changed) = self.command(&key, &command, &request::by(&request.by)?).await?;
+        Ok(Response::new(v1::AbortResponse { rollout: Some(self.describe(&snapshot)), changed }))
+    }
+
+    async fn undo(&self, request: Request<v1::UndoRequest>) -> Reply<v1::UndoResponse> {
+        let request = request.into_inner();
+        let key = request::key(&request.namespace, &request.name)?;
+        let (to, guard) =
+            (request::revision(&request.to_revision)?, request::guard(&request.revision, None)?);
+        let (snapshot, revision) =
+            self.write_back(&key, to.as_ref(), &guard, &request::by(&request.by)?).await?;
+        Ok(Response::new(v1::UndoResponse {
+            rollout: Some(self.describe(&snapshot)),
+            revision: revision.to_string(),
+        }))
+    }
+
+    async fn status(&self, request: Request<v1::StatusRequest>) -> Reply<v1::StatusResponse> {
+        let request = request.into_inner();
+        let snapshot = self.read_live(&request::key(&request.namespace, &request.name)?).await?;
+        Ok(Response::new(v1::StatusResponse { rollout: Some(self.describe(&snapshot)) }))
+    }
+
+    async fn watch_status(
+        &self,
+        request: Request<v1::WatchStatusRequest>,
+    ) -> Reply<Self::WatchStatusStream> {
+        let request = request.into_inner();
+        self.status_stream(request::key(&request.namespace, &request.name)?)
+            .await
+            .map(Response::new)
+    }
+
+    async fn list(&self, request: Request<v1::ListRequest>) -> Reply<v1::ListResponse> {
+        let scope = request::scope(&request.get_ref().namespace, "")?;
+        if let Some(namespace) = &scope.namespace {
+            self.check_watched(namespace)?;
+        }
+        for kind in [Kind::Rollout, Kind::StatefulSet] {
+            self.mirror.read(kind, &scope).await.map_err(failed)?;
+        }
+        let cache = &self.mirror.cache;
+        let snapshots = cache
+            .rollouts(&scope)
+            .into_iter()
+            .filter_map(|rollout| cache.snapshot(&rollout.meta.key));
+        let rollouts =
+            snapshots.map(|snapshot| convert::listed(&snapshot, self.mirror.clock.now())).collect();
+        Ok(Response::new(v1::ListResponse { rollouts }))
+    }
+
+    async fn watch_autoscaler_pause(
+        &self,
+        request: Request<v1::WatchAutoscalerPauseRequest>,
+    ) -> Reply<Self::WatchAutoscalerPauseStream> {
+        let request = request.into_inner();
+        self.pause_stream(&request::scope(&request.namespace, &request.name)?)
+            .await
+            .map(Response::new)
+    }
+}

@@ -1,0 +1,102 @@
+//! The two server streams. Each is computed from the cache as it is read, so a slow reader gets the
+//! latest state and holds no one up.
+
+use std::time::Duration;
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use super::{Service, convert, request::failed};
+use crate::{
+    autoscalers::Signals,
+    cluster::{Interest, Key, Kind, Scope},
+    v1::{self, watch_autoscaler_pause_response::Event},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+pub type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+impl Service {
+    pub(super) async fn status_stream(
+        &self,
+        key: Key,
+    ) -> Result<Stream<v1::WatchStatusResponse>, Status> {
+        let changes = self.mirror.cache.subscribe(Scope::of(&key), Interest::Everything);
+        let first = self.describe(&self.read_live(&key).await?);
+        let start = (self.clone(), key, changes, first.clone());
+        let rest = stream::try_unfold(start, |(service, key, changes, sent)| async move {
+            loop {
+                service.while_serving(changes.next()).await?;
+                let deleted = || Status::not_found(format!("Rollout {key} has been deleted."));
+                let now =
+                    service.describe(&service.mirror.cache.snapshot(&key).ok_or_else(deleted)?);
+                if now != sent {
+                    return Ok(Some((now.clone(), (service, key, changes, now))));
+                }
+            }
+        });
+        let rollouts = stream::iter([Ok(first)]).chain(rest);
+        Ok(rollouts
+            .map(|rollout| {
+                rollout.map(|rollout| v1::WatchStatusResponse { rollout: Some(rollout) })
+            })
+            .boxed())
+    }
+
+    pub(super) async fn pause_stream(
+        &self,
+        scope: &Scope,
+    ) -> Result<Stream<v1::WatchAutoscalerPauseResponse>, Status> {
+        if let Some(namespace) = &scope.namespace {
+            self.check_watched(namespace)?;
+        }
+        // This replica's watch may be behind the one that the client has just left.
+        self.mirror.read(Kind::Rollout, scope).await.map_err(failed)?;
+        let start = (self.clone(), Signals::new(self.mirror.clone(), scope), None::<Instant>);
+        let events =
+            stream::try_unfold(start, |(service, mut signals, mut heartbeat)| async move {
+                let event = loop {
+                    if let Some(signal) = signals.pop() {
+                        break Event::Signal(convert::signal(&signal));
+                    }
+                    let Some(due) = heartbeat.filter(|due| *due > Instant::now()) else {
+                        let synced = heartbeat.replace(Instant::now() + HEARTBEAT).is_some();
+                        break if synced {
+                            Event::Heartbeat(v1::Heartbeat {})
+                        } else {
+                            Event::Synced(v1::Synced {})
+                        };
+                    };
+                    let woken = async {
+                        tokio::select! {
+                            biased;
+                            () = signals.changed() => {}
+                            () = sleep_until(due) => {}
+                        }
+                    };
+                    service.while_serving(woken).await?;
+                };
+                Ok(Some((
+                    v1::WatchAutoscalerPauseResponse { event: Some(event) },
+                    (service, signals, heartbeat),
+                )))
+            });
+        Ok(events.boxed())
+    }
+
+    /// A replica that is stopping, or has lost sight of the cluster, sends its readers elsewhere.
+    async fn while_serving<T>(&self, wait: impl Future<Output = T>) -> Result<(), Status> {
+        if self.stop.run_until_cancelled(wait).await.is_none() {
+            return Err(Status::unavailable("This replica is stopping. Connect again."));
+        }
+        self.mirror
+            .cache
+            .trouble()
+            .map_or(Ok(()), |trouble| Err(Status::unavailable(trouble.to_string())))
+    }
+}

@@ -1,0 +1,45 @@
+//! A rollout controller for stateful workloads on Kubernetes.
+//!
+//! rollgate is a program first. As a library it offers the gRPC API, in [`v1`], for clients
+//! written in Rust.
+
+mod autoscalers;
+mod cli;
+mod clock;
+mod cluster;
+mod controller;
+mod engine;
+mod grpc;
+mod replica;
+mod resources;
+mod telemetry;
+mod text;
+mod workloads;
+
+#[doc(hidden)]
+pub use cli::main;
+
+/// The messages, client and server of `rollgate.v1.RolloutService`.
+///
+/// Later releases add fields and variants. Build a message with `..Default::default()`, and give
+/// each `match` a wildcard arm.
+#[expect(clippy::pedantic, clippy::all, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("rollgate.v1");
+    include!(concat!(env!("OUT_DIR"), "/rollgate.v1.serde.rs"));
+}
+
+/// For this project's own tests. It may change in any release.
+#[cfg(feature = "unstable-internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::{
+        clock::Clock,
+        cluster::{model::*, *},
+        controller::{Candidate, WATCHED, run as run_controller},
+        engine::*,
+        grpc::Service,
+        replica::Replica,
+        resources::RolloutStatus,
+    };
+}

@@ -1,0 +1,5 @@
+//! The `rollgate` program.
+
+fn main() -> std::process::ExitCode {
+    rollgate::main()
+}

@@ -1,0 +1,66 @@
+//! One replica of rollgate: its watches, its controller, its gRPC service and its probes.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::{BoxFuture, FutureExt};
+use tokio::{net::TcpListener, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cluster::{self, Mirror},
+    controller::{self, Candidate},
+    grpc, telemetry,
+};
+
+/// How long open connections get to finish, after the controller has stopped.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub struct Replica {
+    mirror: Arc<Mirror>,
+    candidate: Candidate,
+    watches: BoxFuture<'static, ()>,
+}
+
+impl Replica {
+    /// Fills the cache, so that a cluster that cannot be used is an error now and not a log line.
+    pub async fn load(mirror: Mirror, candidate: Candidate) -> Result<Self, cluster::Error> {
+        let mirror = Arc::new(mirror);
+        let watches = mirror.load(&controller::WATCHED).await?.boxed();
+        candidate.read(&mirror).await?;
+        Ok(Self { mirror, candidate, watches })
+    }
+
+    /// Runs until `stop`. Dropping the future is a crash.
+    pub async fn run(
+        self,
+        grpc: TcpListener,
+        http: Option<TcpListener>,
+        stop: CancellationToken,
+    ) -> Result<(), tower::BoxError> {
+        let Self { mirror, candidate, watches } = self;
+        let probes = async {
+            match http {
+                Some(listener) => axum::serve(listener, telemetry::probes(mirror.clone())).await,
+                None => std::future::pending().await,
+            }
+        };
+        let stopped = CancellationToken::new();
+        let controlling = async {
+            controller::run(&mirror, &candidate, &stop).await;
+            stopped.cancel();
+            Ok(())
+        };
+        let serving = async {
+            tokio::select! {
+                result = grpc::serve(grpc, mirror.clone(), stop.clone()) => result,
+                () = stopped.cancelled().then(|()| sleep(LINGER)) => Ok(()),
+            }
+        };
+        tokio::select! {
+            biased;
+            () = watches => Ok(()),
+            result = async { tokio::try_join!(controlling, serving) } => result.map(drop),
+            result = probes => Ok(result?),
+        }
+    }
+}

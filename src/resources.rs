@@ -1,0 +1,21 @@
+//! The custom resources. Their CRDs are generated from these types.
+
+mod rollout;
+mod schema;
+mod status;
+
+use kube::CustomResourceExt;
+
+pub use rollout::{Rollout, RolloutSpec, TARGET_KIND};
+pub use status::RolloutStatus;
+
+/// Keeps a Rollout until its workload has been handed back.
+pub const FINALIZER: &str = "rollgate.dev/release";
+
+/// Holds rollgate's note on an adopted workload.
+pub const ANNOTATION: &str = "rollgate.dev/fence";
+
+/// Every CRD, as YAML for `kubectl apply`.
+pub fn crds() -> Result<String, serde_saphyr::ser::Error> {
+    serde_saphyr::to_string(&Rollout::crd())
+}

@@ -1,0 +1,187 @@
+//! The Rollout's spec, and its reading as an engine policy.
+
+use std::time::Duration;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{RolloutStatus, schema};
+use crate::engine::{Amount, AutoscalerPause, Batching, OnDelete, OnFailure, Policy, Step};
+
+pub const TARGET_KIND: &str = "StatefulSet";
+
+/// How the pods of a workload are replaced when its template changes.
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "rollgate.dev",
+    version = "v1alpha1",
+    kind = "Rollout",
+    shortname = "rg",
+    namespaced,
+    status = "RolloutStatus",
+    doc = "Replaces the pods of a stateful workload safely when its template changes.",
+    printcolumn = r#"{"name": "Target", "type": "string", "jsonPath": ".spec.targets[*].name"}"#,
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Replicas", "type": "integer", "jsonPath": ".status.replicas"}"#,
+    printcolumn = r#"{"name": "Updated", "type": "integer", "jsonPath": ".status.updated"}"#,
+    printcolumn = r#"{"name": "Available", "type": "integer", "jsonPath": ".status.available"}"#,
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Revision", "type": "string", "jsonPath": ".status.revision", "priority": 1}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutSpec {
+    /// The workload to roll, in this namespace.
+    #[schemars(length(min = 1, max = 1), extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf",
+        "message": "cannot be changed: release this Rollout, and adopt the other workload",
+    }]))]
+    targets: Vec<Target>,
+    /// How many slots may be unavailable at once: a number, or a percentage rounded up. At least 1 is always allowed. Defaults to the workload's own, or 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::amount")]
+    max_unavailable: Option<Value>,
+    /// Batch (the default) waits for a whole batch to be available. Sliding starts the next slot as soon as one is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batching: Option<Batching>,
+    /// Slots below this, counted from ordinals.start, are never updated. Defaults to the workload's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 2_147_483_647))]
+    partition: Option<u32>,
+    /// Gone through in order for each new revision. After the last, the rest is updated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    steps: Vec<StepSpec>,
+    /// How long one slot may take, such as 90s or 1h30m. Defaults to 10m. Does not run at a gate or while paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::deadline")]
+    progress_deadline: Option<String>,
+    /// When a new pod misses its deadline: Halt (the default) stays put, and Abort returns to the stable revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_failure: Option<OnFailure>,
+    /// For a workload whose strategy is `OnDelete`: Manual (the default) waits for a person before each batch, and Automatic does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_delete: Option<OnDelete>,
+    /// How autoscalers are kept out of the way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    autoscaling: Option<Autoscaling>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct Target {
+    kind: TargetKind,
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    name: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+enum TargetKind {
+    StatefulSet,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.update) != has(self.pause)",
+    "message": "a step is either update or pause; write a pause with no duration as pause: {}",
+}]))]
+struct StepSpec {
+    /// Go on until this many slots are updated in all: a number, or a percentage rounded up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::amount")]
+    update: Option<Value>,
+    /// Wait for the duration, or with none until someone advances.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pause: Option<PauseSpec>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct PauseSpec {
+    /// Such as 90s or 1h30m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    duration: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct Autoscaling {
+    /// Which way scaling is paused during a rollout. Defaults to Both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pause: Option<AutoscalerPause>,
+}
+
+impl RolloutSpec {
+    /// Reads a spec as a policy. An error names the field.
+    pub fn read(spec: &Value) -> Result<Policy, String> {
+        let spec: Self =
+            serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{error}"))?;
+        let defaults = Policy::default();
+        let steps = spec
+            .steps
+            .iter()
+            .enumerate()
+            .map(|(index, step)| step.read(&format!("spec.steps[{index}]")));
+        let deadline = spec.progress_deadline.map(|text| duration(&text, "spec.progressDeadline"));
+        Ok(Policy {
+            max_unavailable: spec
+                .max_unavailable
+                .map(|value| amount(&value, "spec.maxUnavailable"))
+                .transpose()?,
+            partition: spec.partition,
+            batching: spec.batching.unwrap_or_default(),
+            steps: steps.collect::<Result<_, _>>()?,
+            progress_deadline: deadline.transpose()?.unwrap_or(defaults.progress_deadline),
+            on_failure: spec.on_failure.unwrap_or_default(),
+            on_delete: spec.on_delete.unwrap_or_default(),
+            autoscaler_pause: spec
+                .autoscaling
+                .and_then(|autoscaling| autoscaling.pause)
+                .unwrap_or_default(),
+        })
+    }
+
+    /// The target's name, even from a spec that cannot otherwise be read.
+    pub fn target(spec: &Value) -> &str {
+        spec["targets"][0]["name"].as_str().unwrap_or_default()
+    }
+}
+
+impl StepSpec {
+    fn read(&self, field: &str) -> Result<Step, String> {
+        match (&self.update, &self.pause) {
+            (Some(update), None) => amount(update, &format!("{field}.update")).map(Step::Update),
+            (None, Some(pause)) => {
+                let text = pause.duration.as_deref();
+                text.map(|text| duration(text, &format!("{field}.pause.duration")))
+                    .transpose()
+                    .map(Step::Pause)
+            }
+            _ => Err(format!("{field}: a step is either update or pause")),
+        }
+    }
+}
+
+fn amount(value: &Value, field: &str) -> Result<Amount, String> {
+    Amount::from_json(value).map_err(|cause| format!("{field}: {cause}"))
+}
+
+fn duration(text: &str, field: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|cause| format!("{field}: {text:?} is not a duration: {cause}"))
+}
+
+impl Amount {
+    /// From Kubernetes' number-or-string.
+    pub fn from_json(value: &Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+
+    pub fn to_json(self) -> Value {
+        match self {
+            Self::Count(count) => count.into(),
+            Self::Percent(_) => String::from(self).into(),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The Rollout's status: the engine's state, with the fields that Kubernetes tools look for.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Phase, State, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+// With no status at all, kstatus would take a new Rollout for healthy.
+#[schemars(extend("default" = {"observedGeneration": -1}))]
+pub struct RolloutStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+    /// Ready, Reconciling and Stalled, as kstatus defines them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    #[serde(flatten)]
+    pub state: Arc<State>,
+}
+
+const fn unobserved() -> i64 {
+    -1
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    pub observed_generation: i64,
+    pub last_transition_time: Timestamp,
+}
+
+impl Default for RolloutStatus {
+    fn default() -> Self {
+        Self { observed_generation: unobserved(), conditions: Vec::new(), state: Arc::default() }
+    }
+}
+
+impl RolloutStatus {
+    /// The status that follows this one.
+    pub fn next(&self, state: State, observed_generation: i64, now: Timestamp) -> Self {
+        let current = match state.phase {
+            Phase::Complete => "Ready",
+            Phase::Failed | Phase::Aborted => "Stalled",
+            _ => "Reconciling",
+        };
+        let conditions = ["Ready", "Reconciling", "Stalled"].map(|kind| {
+            let status = if kind == current { "True" } else { "False" };
+            let unchanged =
+                self.conditions.iter().find(|old| old.kind == kind && old.status == status);
+            Condition {
+                kind: kind.into(),
+                status: status.into(),
+                reason: format!("{:?}", state.reason),
+                message: if kind == current || kind == "Ready" {
+                    state.message.clone()
+                } else {
+                    String::new()
+                },
+                observed_generation,
+                last_transition_time: unchanged.map_or(now, |old| old.last_transition_time),
+            }
+        });
+        Self { observed_generation, conditions: conditions.into(), state: Arc::new(state) }
+    }
+}

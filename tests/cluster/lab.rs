@@ -1,0 +1,39 @@
+//! What the tests run on. None of it shares logic with the product.
+
+pub mod backend;
+pub mod control_plane;
+pub mod kubelet;
+pub mod model;
+pub mod process;
+pub mod real;
+pub mod stage;
+pub mod watcher;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `probe` gives `Ok`. Its last `Err` says what was seen instead.
+pub async fn eventually<T, F: Future<Output = Result<T, String>>>(
+    what: &str,
+    mut probe: impl FnMut() -> F,
+) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(seen) => {
+                assert!(Instant::now() < deadline, "gave up waiting for {what}; last seen: {seen}")
+            }
+        }
+        sleep(Duration::from_millis(40)).await;
+    }
+}
+
+/// `Ok` if the condition holds, and otherwise what was seen.
+pub fn holds(condition: bool, seen: impl std::fmt::Debug) -> Result<(), String> {
+    if condition { Ok(()) } else { Err(format!("{seen:?}")) }
+}

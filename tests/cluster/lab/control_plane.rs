@@ -1,0 +1,195 @@
+//! A real etcd, kube-apiserver and kube-controller-manager on loopback.
+
+use std::{
+    fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{
+    PATIENCE,
+    process::{Process, command},
+};
+
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+static PROGRAMS: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
+    let output = Command::new("bash")
+        .arg(format!("{PROJECT}/tests/programs.sh"))
+        .stderr(Stdio::inherit())
+        .output();
+    let output = output.map_err(|error| format!("cannot run bash: {error}"))?;
+    let folder = String::from_utf8_lossy(&output.stdout);
+    output
+        .status
+        .success()
+        .then(|| folder.trim().into())
+        .ok_or("tests/programs.sh failed; see above".into())
+});
+
+pub fn program(name: &str) -> PathBuf {
+    PROGRAMS.as_ref().unwrap().join(name)
+}
+
+static SHARED: Mutex<Option<Arc<ControlPlane>>> = Mutex::new(None);
+
+/// The control plane that tests share, with rollgate's CRD and role installed.
+pub fn shared() -> Arc<ControlPlane> {
+    SHARED.lock().get_or_insert_with(|| Arc::new(ControlPlane::start().with_rollgate())).clone()
+}
+
+pub fn stop() {
+    SHARED.lock().take();
+}
+
+pub struct ControlPlane {
+    // Dropped in this order.
+    processes: Mutex<Vec<Process>>,
+    folder: TempDir,
+    port: u16,
+    etcd: String,
+}
+
+/// Ports that are free now. They are below the range that the system hands out by itself, so no
+/// other test's connection can take one before it is used.
+pub fn free_ports<const N: usize>() -> [u16; N] {
+    let bind = |_| TcpListener::bind(("127.0.0.1", fastrand::u16(20_000..32_000))).ok();
+    let listeners: [TcpListener; N] =
+        std::array::from_fn(|_| (0..100).find_map(bind).expect("no free port"));
+    listeners.map(|listener| listener.local_addr().unwrap().port())
+}
+
+impl ControlPlane {
+    pub fn start() -> Self {
+        let [port, client_port, peer_port] = free_ports();
+        let folder = tempfile::Builder::new().prefix("rollgate-test-").tempdir().unwrap();
+        let plane = Self {
+            processes: Mutex::default(),
+            folder,
+            port,
+            etcd: format!("http://127.0.0.1:{client_port}"),
+        };
+        let signer = rcgen::generate_simple_self_signed([]).unwrap();
+        fs::write(plane.path("sa.key"), signer.signing_key.serialize_pem()).unwrap();
+        fs::write(plane.path("sa.crt"), signer.cert.pem()).unwrap();
+        fs::write(
+            plane.path("tokens.csv"),
+            "admin-token,admin,admin,system:masters\nrollgate-token,rollgate,rollgate\n",
+        )
+        .unwrap();
+        for user in ["admin", "rollgate"] {
+            let config = json!({
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [{"name": "test", "cluster": {
+                    "server": format!("https://127.0.0.1:{port}"),
+                    "certificate-authority": plane.path("certs/apiserver.crt"),
+                }}],
+                "users": [{"name": user, "user": {"token": format!("{user}-token")}}],
+                "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+                "current-context": "test",
+            });
+            fs::write(plane.kubeconfig(user), config.to_string()).unwrap();
+        }
+
+        let (etcd, peer) = (&plane.etcd, format!("http://127.0.0.1:{peer_port}"));
+        plane.run("etcd", &format!(
+            "--data-dir=@etcd --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer} \
+             --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+        ));
+        plane.start_api_server();
+        plane.run("kube-controller-manager",
+            "--kubeconfig=@admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000 \
+             --concurrent-statefulset-syncs=10 --controllers=statefulset,garbagecollector,serviceaccount,disruption",
+        );
+        plane.wait_for(&["get", "serviceaccount", "default"]);
+        plane
+    }
+
+    pub fn with_rollgate(self) -> Self {
+        for file in ["crds.yaml", "role.yaml"] {
+            let applied = self
+                .kubectl()
+                .args(["apply", "-f", &format!("{PROJECT}/deploy/{file}")])
+                .output()
+                .unwrap();
+            assert!(applied.status.success(), "{applied:?}");
+        }
+        self.wait_for(&["get", "rollouts.rollgate.dev"]);
+        self
+    }
+
+    fn start_api_server(&self) {
+        let Self { port, etcd, .. } = self;
+        self.run("kube-apiserver", &format!(
+            "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --cert-dir=@certs \
+             --endpoint-reconciler-type=none --authorization-mode=RBAC --token-auth-file=@tokens.csv \
+             --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=@sa.crt \
+             --service-account-signing-key-file=@sa.key --service-cluster-ip-range=127.1.0.0/24"
+        ));
+        self.wait_for(&["get", "--raw", "/readyz"]);
+    }
+
+    /// An `@` in a flag stands for this control plane's folder.
+    fn run(&self, name: &str, flags: &str) {
+        let folder = format!("{}/", self.folder.path().display());
+        let flags: Vec<String> =
+            flags.split_whitespace().map(|flag| flag.replace('@', &folder)).collect();
+        let process = Process::start(
+            program(name),
+            &flags,
+            &self.kubeconfig("admin"),
+            self.path(&format!("{name}.log")),
+        );
+        self.processes.lock().push(process);
+    }
+
+    fn wait_for(&self, args: &[&str]) {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.kubectl().args(args).output().unwrap().status.success() {
+            for process in self.processes.lock().iter_mut() {
+                assert!(
+                    process.has_exited().is_none(),
+                    "the control plane stopped:\n{}",
+                    process.log()
+                );
+            }
+            assert!(Instant::now() < deadline, "the control plane did not answer kubectl {args:?}");
+            std::thread::sleep(Duration::from_millis(300));
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// For `admin`, or for `rollgate`, who has no rights until a test binds a role.
+    pub fn kubeconfig(&self, user: &str) -> PathBuf {
+        self.path(&format!("{user}.kubeconfig"))
+    }
+
+    pub fn kubectl(&self) -> Command {
+        let mut kubectl = command(program("kubectl"), &self.kubeconfig("admin"));
+        kubectl.arg("--cache-dir").arg(self.path("kubectl-cache"));
+        kubectl
+    }
+}
+
+pub async fn client(kubeconfig: &Path) -> kube::Client {
+    let kubeconfig = kube::config::Kubeconfig::read_from(kubeconfig).unwrap();
+    let config = kube::Config::from_custom_kubeconfig(
+        kubeconfig,
+        &kube::config::KubeConfigOptions::default(),
+    )
+    .await;
+    let mut config = config.unwrap();
+    (config.default_retry, config.proxy_url) = (false, None);
+    config.try_into().unwrap()
+}

@@ -1,0 +1,389 @@
+//! One namespace of a real control plane as a backend.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream::BoxStream};
+use kube::api::WatchEvent;
+use serde_json::{Value, json};
+
+use super::{
+    backend::{Backend, Edit, Pod, Policy, Replica, Report, Set},
+    control_plane::{self, ControlPlane},
+    eventually,
+    process::{Output, Process, ROLLGATE},
+};
+
+pub const SETS: &str = "/apis/apps/v1/namespaces/@/statefulsets";
+pub const PODS: &str = "/api/v1/namespaces/@/pods";
+pub const ROLLOUTS: &str = "/apis/rollgate.dev/v1alpha1/namespaces/@/rollouts";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/@/leases";
+pub const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/@/rolebindings";
+const BUDGETS: &str = "/apis/policy/v1/namespaces/@/poddisruptionbudgets";
+const ACCOUNTS: &str = "/api/v1/namespaces/@/serviceaccounts";
+
+fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+#[derive(Clone)]
+pub struct OnCluster {
+    pub plane: Arc<ControlPlane>,
+    client: kube::Client,
+    namespace: String,
+}
+
+impl OnCluster {
+    /// A new namespace, in which the user `rollgate` has the role from `deploy`.
+    pub async fn new(plane: Arc<ControlPlane>) -> Self {
+        let client = control_plane::client(&plane.kubeconfig("admin")).await;
+        let this = Self { plane, client, namespace: unique("test") };
+        this.must("POST", "/api/v1/namespaces", json!({"metadata": {"name": this.namespace}}))
+            .await;
+        this.must(
+            "POST",
+            BINDINGS,
+            json!({
+                "metadata": {"name": "rollgate"},
+                "roleRef": {"kind": "ClusterRole", "name": "rollgate-controller"},
+                "subjects": [{"kind": "User", "name": "rollgate"}],
+            }),
+        )
+        .await;
+        this.refuse_new_pods(false).await;
+        this
+    }
+
+    /// An `@` in the path stands for the namespace. `PATCH` is a merge patch, and `APPLY` a
+    /// server-side apply.
+    pub async fn call(&self, method: &str, path: &str, body: Value) -> Result<Value, kube::Error> {
+        let (method, content) = match method {
+            "PATCH" => ("PATCH", "application/merge-patch+json"),
+            "JSON-PATCH" => ("PATCH", "application/json-patch+json"),
+            "APPLY" => ("PATCH", "application/apply-patch+yaml"),
+            method => (method, "application/json"),
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path.replace('@', &self.namespace))
+            .header("content-type", content);
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        self.client.request(request.body(body).unwrap()).await
+    }
+
+    pub async fn must(&self, method: &str, path: &str, body: Value) -> Value {
+        self.call(method, path, body)
+            .await
+            .unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+    }
+
+    pub async fn get(&self, collection: &str, name: &str) -> Value {
+        self.must("GET", &format!("{collection}/{name}"), Value::Null).await
+    }
+
+    /// Every change to a collection from now on, and whether it was a deletion.
+    pub async fn watch(&self, collection: &str) -> BoxStream<'static, (Value, bool)> {
+        let list = self.must("GET", collection, Value::Null).await;
+        let path = collection.replace('@', &self.namespace);
+        let start = (self.client.clone(), path, version(&list), futures::stream::empty().boxed());
+        let changes =
+            futures::stream::unfold(start, |(client, path, mut seen, mut events)| async move {
+                loop {
+                    let (object, gone): (Value, bool) = match events.next().await {
+                        Some(Ok(WatchEvent::Added(object) | WatchEvent::Modified(object))) => {
+                            (object, false)
+                        }
+                        Some(Ok(WatchEvent::Deleted(object))) => (object, true),
+                        Some(Ok(WatchEvent::Error(status))) if status.code == 410 => {
+                            panic!("the watcher has missed changes")
+                        }
+                        _ => {
+                            let request = || {
+                                http::Request::get(format!("{path}?watch=1&resourceVersion={seen}"))
+                                    .body(Vec::new())
+                                    .unwrap()
+                            };
+                            events = loop {
+                                match client.request_events(request()).await {
+                                    Ok(events) => break events.boxed(),
+                                    Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+                                }
+                            };
+                            continue;
+                        }
+                    };
+                    seen = version(&object);
+                    return Some(((object, gone), (client, path, seen, events)));
+                }
+            });
+        changes.boxed()
+    }
+
+    pub async fn kubectl(&self, args: &[&str]) -> Output {
+        let mut kubectl = self.plane.kubectl();
+        kubectl.args(["-n", &self.namespace]).args(args);
+        Output::of(kubectl).await
+    }
+
+    /// Starts `rollgate serve` for this namespace.
+    pub async fn serve(&self, kubeconfig: &Path, flags: &[&str]) -> Replica {
+        let mut args = vec![
+            "serve",
+            "--auth=none",
+            "--listen=127.0.0.1:0",
+            "--http-listen=127.0.0.1:0",
+            "-n",
+            &self.namespace,
+        ];
+        args.extend(flags);
+        let process = self.start(ROLLGATE.as_ref(), &args, kubeconfig);
+        Replica { address: process.logged("grpc=").await, handle: Box::new(process) }
+    }
+
+    pub fn start(&self, program: &Path, args: &[&str], kubeconfig: &Path) -> Process {
+        Process::start(program, args, kubeconfig, self.plane.path(&unique("log")))
+    }
+
+    pub async fn leader(&self) -> Option<String> {
+        let lease = self.call("GET", &format!("{LEASES}/rollgate"), Value::Null).await.ok()?;
+        lease["spec"]["holderIdentity"].as_str().map(Into::into)
+    }
+
+    async fn patch_set(&self, patch: Value) {
+        self.must("PATCH", &format!("{SETS}/web"), patch).await;
+    }
+}
+
+pub fn version(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+fn set_manifest(set: &Set) -> Value {
+    let mut manifest = json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": "web"},
+        "spec": {
+            "serviceName": "web",
+            "replicas": set.replicas,
+            "ordinals": {"start": set.start},
+            "podManagementPolicy": if set.policy == Policy::Parallel { "Parallel" } else { "OrderedReady" },
+            "minReadySeconds": set.min_ready_seconds,
+            "selector": {"matchLabels": {"app": "web"}},
+            "template": {
+                "metadata": {"labels": {"app": "web"}},
+                "spec": {
+                    "nodeName": "stand-in",
+                    "serviceAccountName": "web",
+                    "automountServiceAccountToken": false,
+                    "terminationGracePeriodSeconds": if set.no_grace_period { 0 } else { 30 },
+                    "containers": [{"name": "app", "image": set.image}],
+                },
+            },
+        },
+    });
+    if set.on_delete {
+        manifest["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
+    } else if let Some(partition) = set.partition {
+        manifest["spec"]["updateStrategy"] = json!({"rollingUpdate": {"partition": partition}});
+    }
+    manifest
+}
+
+fn rollout_manifest(name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "rollgate.dev/v1alpha1", "kind": "Rollout", "metadata": {"name": name}, "spec": spec})
+}
+
+#[async_trait]
+impl Backend for OnCluster {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    fn kubeconfig(&self) -> PathBuf {
+        self.plane.kubeconfig("admin")
+    }
+
+    fn stop_time(&self) -> Duration {
+        Duration::from_millis(720)
+    }
+
+    async fn create_set(&self, set: &Set) {
+        self.must("APPLY", &format!("{SETS}/web?fieldManager=test"), set_manifest(set)).await;
+    }
+
+    async fn edit_set(&self, edit: Edit) {
+        match edit {
+            Edit::Image(image) => {
+                let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": image}]);
+                self.must("JSON-PATCH", &format!("{SETS}/web"), patch).await;
+            }
+            Edit::Replicas(replicas) => self.patch_set(json!({"spec": {"replicas": replicas}})).await,
+            Edit::Partition(partition) => self.patch_set(json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": partition}}}})).await,
+            Edit::Label => self.patch_set(json!({"metadata": {"labels": {"team": "data"}}})).await,
+            Edit::Restart => drop(self.kubectl(&["rollout", "restart", "statefulset/web"]).await.succeeds()),
+        }
+    }
+
+    async fn delete_set(&self) {
+        self.must("DELETE", &format!("{SETS}/web"), Value::Null).await;
+    }
+
+    async fn partition(&self) -> Option<u32> {
+        serde_json::from_value(
+            self.get(SETS, "web").await["spec"]["updateStrategy"]["rollingUpdate"]["partition"]
+                .clone(),
+        )
+        .unwrap()
+    }
+
+    async fn apply_manifests(&self, set: &Set, rollout: &Value, server_side: bool) {
+        let file = self.plane.path(&unique("manifests"));
+        std::fs::write(
+            &file,
+            format!("{}\n{}", set_manifest(set), rollout_manifest("web", rollout)),
+        )
+        .unwrap();
+        let side = format!("--server-side={server_side}");
+        self.kubectl(&["apply", &side, "-f", file.to_str().unwrap()]).await.succeeds();
+    }
+
+    async fn apply_rollout(&self, name: &str, spec: &Value) -> Result<(), String> {
+        let path = format!("{ROLLOUTS}/{name}?fieldManager=test&force=true");
+        match self.call("APPLY", &path, rollout_manifest(name, spec)).await {
+            Err(kube::Error::Api(status)) => Err(status.message),
+            result => result.map(drop).map_err(|error| error.to_string()),
+        }
+    }
+
+    async fn delete_rollout(&self, name: &str) {
+        self.must("DELETE", &format!("{ROLLOUTS}/{name}"), Value::Null).await;
+    }
+
+    async fn stored(&self, name: &str) -> Option<(Value, u64)> {
+        match self.call("GET", &format!("{ROLLOUTS}/{name}"), Value::Null).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => None,
+            rollout => {
+                rollout.map(|rollout| Some((rollout["status"].clone(), version(&rollout)))).unwrap()
+            }
+        }
+    }
+
+    async fn events(&self) -> Vec<String> {
+        let events = self
+            .must(
+                "GET",
+                "/api/v1/namespaces/@/events?fieldSelector=involvedObject.kind=Rollout",
+                Value::Null,
+            )
+            .await;
+        events["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|event| event["reason"].as_str().unwrap().into())
+            .collect()
+    }
+
+    async fn put_budget(&self, name: &str, max_unavailable: Option<u32>) {
+        let Some(max_unavailable) = max_unavailable else {
+            self.must("DELETE", &format!("{BUDGETS}/{name}"), Value::Null).await;
+            return;
+        };
+        let spec =
+            json!({"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": "web"}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
+        self.must("APPLY", &format!("{BUDGETS}/{name}?fieldManager=test"), budget).await;
+        eventually("the budget to be counted", || async {
+            let budget = self.get(BUDGETS, name).await;
+            super::holds(
+                budget["status"]["observedGeneration"] == budget["metadata"]["generation"],
+                budget,
+            )
+        })
+        .await;
+    }
+
+    async fn pods(&self) -> BoxStream<'static, Pod> {
+        let pods = self.watch(PODS).await.map(|(pod, gone)| {
+            let text = |value: &Value| value.as_str().unwrap().to_owned();
+            let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+            Pod {
+                slot: text(&pod["metadata"]["name"]).trim_start_matches("web-").parse().unwrap(),
+                uid: text(&pod["metadata"]["uid"]),
+                image: text(&pod["spec"]["containers"][0]["image"]),
+                ready: conditions
+                    .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+                terminating: !pod["metadata"]["deletionTimestamp"].is_null(),
+                gone,
+                version: version(&pod),
+            }
+        });
+        pods.boxed()
+    }
+
+    async fn report(&self, pod: &Pod, report: Report) {
+        let waiting = |reason| json!({"waiting": {"reason": reason}});
+        let (phase, state) = match report {
+            Report::Ready | Report::ReadyOnSlowClock | Report::Unready => {
+                ("Running", json!({"running": {}}))
+            }
+            Report::Crashing => ("Running", waiting("CrashLoopBackOff")),
+            Report::PullFailing => ("Pending", waiting("ImagePullBackOff")),
+            Report::Starting => ("Pending", waiting("ContainerCreating")),
+        };
+        let ready = matches!(report, Report::Ready | Report::ReadyOnSlowClock);
+        let behind = Duration::from_mins(if report == Report::ReadyOnSlowClock { 5 } else { 0 });
+        let status = json!({
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }, "lastTransitionTime": jiff::Timestamp::now() - behind}],
+            "containerStatuses": [{"name": "app", "image": pod.image, "imageID": "", "ready": ready, "restartCount": 0, "state": state}],
+        });
+        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": pod.uid}, {"op": "replace", "path": "/status", "value": status}]);
+        self.to_pod("JSON-PATCH", &format!("{PODS}/web-{}/status", pod.slot), patch).await;
+    }
+
+    async fn finish(&self, pod: &Pod) {
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
+        self.to_pod("DELETE", &format!("{PODS}/web-{}", pod.slot), options).await;
+    }
+
+    async fn drain(&self, slot: u32) -> bool {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": format!("web-{slot}")}});
+        self.call("POST", &format!("{PODS}/web-{slot}/eviction"), eviction).await.is_ok()
+    }
+
+    /// The API server refuses a pod whose service account does not exist.
+    async fn refuse_new_pods(&self, refuse: bool) {
+        if refuse {
+            self.must("DELETE", &format!("{ACCOUNTS}/web"), Value::Null).await;
+        } else {
+            self.must("POST", ACCOUNTS, json!({"metadata": {"name": "web"}})).await;
+        }
+    }
+
+    async fn start_replica(&self) -> Replica {
+        self.serve(&self.plane.kubeconfig("rollgate"), &["--lease-duration=4s"]).await
+    }
+}
+
+impl OnCluster {
+    /// A kubelet's write: tried until the API server answers, and dropped if the pod has gone.
+    async fn to_pod(&self, method: &str, path: &str, body: Value) {
+        loop {
+            match self.call(method, path, body.clone()).await {
+                Ok(_) => return,
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409 | 422) => return,
+                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        }
+    }
+}

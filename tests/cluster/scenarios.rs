@@ -1,0 +1,99 @@
+//! The scenarios, and where each runs. Unless one says otherwise: 5 replicas on `v1`, all available,
+//! and a budget of 1.
+
+use std::sync::Arc;
+
+use futures::future::LocalBoxFuture;
+use libtest_mimic::Trial;
+
+use crate::lab::{
+    backend::{Backend, Policy},
+    control_plane,
+    model::OnModel,
+    real::OnCluster,
+    stage::Stage,
+};
+
+type Play = for<'a> fn(&'a mut Stage) -> LocalBoxFuture<'a, ()>;
+
+/// Lists scenarios by where they run, as a function `trials`.
+macro_rules! scenarios {
+    ($($place:ident: [$($name:ident),* $(,)?]),* $(,)?) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            let group = module_path!().rsplit("::").next().unwrap();
+            let mut trials = Vec::new();
+            $($(trials.extend(super::$place(&format!("{group}::{}", stringify!($name)), |stage| Box::pin($name(stage))));)*)*
+            trials
+        }
+    };
+}
+
+mod basics;
+mod command_line;
+mod counting;
+mod gates;
+mod programs;
+mod recovery;
+mod service;
+
+pub fn all() -> Vec<Trial> {
+    let groups = [
+        service::trials(),
+        command_line::trials(),
+        basics::trials(),
+        counting::trials(),
+        gates::trials(),
+        recovery::trials(),
+        programs::trials(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Model,
+    Real,
+}
+
+/// On the model and on the real control plane, under each pod management policy.
+fn everywhere(name: &str, play: Play) -> Vec<Trial> {
+    let mut trials = parallel(name, play);
+    trials.extend(ordered(name, play));
+    trials
+}
+
+fn parallel(name: &str, play: Play) -> Vec<Trial> {
+    [Place::Model, Place::Real].map(|place| trial(place, Policy::Parallel, name, play)).into()
+}
+
+fn ordered(name: &str, play: Play) -> Vec<Trial> {
+    [Place::Model, Place::Real].map(|place| trial(place, Policy::OrderedReady, name, play)).into()
+}
+
+fn real(name: &str, play: Play) -> Vec<Trial> {
+    vec![trial(Place::Real, Policy::Parallel, name, play)]
+}
+
+fn model(name: &str, play: Play) -> Vec<Trial> {
+    vec![trial(Place::Model, Policy::Parallel, name, play)]
+}
+
+fn trial(place: Place, policy: Policy, name: &str, play: Play) -> Trial {
+    let place_name = match place {
+        Place::Model => "model",
+        Place::Real => "real",
+    };
+    Trial::test(format!("{place_name}::{name}::{policy:?}"), move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            let backend: Arc<dyn Backend> = match place {
+                Place::Model => Arc::new(OnModel::new()),
+                Place::Real => Arc::new(OnCluster::new(control_plane::shared()).await),
+            };
+            let mut stage = Stage::new(backend, policy).await;
+            play(&mut stage).await;
+            stage.check_budget();
+        });
+        Ok(())
+    })
+}
