@@ -176,7 +176,7 @@ fn set_manifest(set: &Set) -> Value {
             "replicas": set.replicas,
             "ordinals": {"start": set.start},
             "podManagementPolicy": if set.policy == Policy::Parallel { "Parallel" } else { "OrderedReady" },
-            "minReadySeconds": set.min_ready_seconds,
+
             "selector": {"matchLabels": {"app": "web"}},
             "template": {
                 "metadata": {"labels": {"app": "web"}},
@@ -190,6 +190,9 @@ fn set_manifest(set: &Set) -> Value {
             },
         },
     });
+    if set.min_ready_seconds > 0 {
+        manifest["spec"]["minReadySeconds"] = set.min_ready_seconds.into();
+    }
     if set.on_delete {
         manifest["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
     } else if let Some(partition) = set.partition {
