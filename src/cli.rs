@@ -72,7 +72,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<ExitCode, Failure> {
     match command {
         Command::Demo(args) => demo::run(&args).await?,
         Command::Crds => {
-            output::print(resources::crds().map_err(|error| error.to_string())?.trim_end())?
+            output::print(resources::crds().map_err(|error| error.to_string())?.trim_end())?;
         }
         Command::Serve(args) => serve::run(&globals, args).await?,
         Command::Adopt(args) => adopt::adopt(&globals, &args).await?,
@@ -85,7 +85,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<ExitCode, Failure> {
         Command::Plan { name, preview } => steer::plan(&globals, name, preview).await?,
         Command::Advance(args) => steer::advance(&globals, args).await?,
         Command::Pause { name, reason } => {
-            steer::pause(&globals, name, reason.unwrap_or_default()).await?
+            steer::pause(&globals, name, reason.unwrap_or_default()).await?;
         }
         Command::Resume { name } => steer::resume(&globals, name).await?,
         Command::Abort(args) => steer::abort(&globals, args).await?,

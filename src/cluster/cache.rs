@@ -248,10 +248,10 @@ impl Cache {
                 }
             }
             Change::Put(object) => {
-                self.put(&mut inner, kind, &object.meta().key.clone(), version, vec![object])
+                self.put(&mut inner, kind, &object.meta().key.clone(), version, vec![object]);
             }
             Change::Gone(object) => {
-                self.put(&mut inner, kind, &object.meta().key, version, Vec::new())
+                self.put(&mut inner, kind, &object.meta().key, version, Vec::new());
             }
             Change::Bookmark(_) => {}
         }
@@ -270,7 +270,7 @@ impl Cache {
         let mut changed = false;
         match (kind, objects.pop()) {
             (Kind::Rollout, Some(Object::Rollout(rollout))) => {
-                inner.put_rollout(key, version, Some(rollout))
+                inner.put_rollout(key, version, Some(rollout));
             }
             (Kind::Rollout, _) => inner.put_rollout(key, version, None),
             (Kind::StatefulSet, object) => {

@@ -84,7 +84,7 @@ impl Candidate {
             {
                 match change.transpose()? {
                     Some(Change::Put(Object::Lease(record))) => {
-                        sighting.see(Some(record), &self.identity)
+                        sighting.see(Some(record), &self.identity);
                     }
                     Some(Change::Gone(_)) => sighting.see(None, &self.identity),
                     Some(_) => {}

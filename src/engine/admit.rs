@@ -169,14 +169,20 @@ impl<'a> Pass<'a> {
             .collect();
         slots.sort_by_key(|slot| Reverse(slot.ordinal));
         for slot in slots {
-            if self.available(slot) && !self.spend(picks, slot) {
+            // A broken pod goes whatever the budget, as long as it can come back.
+            let is_free = !self.available(slot) && slot.ordinal <= picks.ceiling;
+            if !is_free && !self.spend(picks, slot) {
                 continue;
             }
-            let held_back =
-                self.behind_partition(slot) && self.can_abort() && !slot.is_on(self.desired);
-            let revision = if held_back { &self.workload.fallback } else { self.goal() };
+            let revision =
+                if self.is_held_back(slot) { &self.workload.fallback } else { self.goal() };
             picks.picked.push(Admission { requested: true, ..self.admission(slot, revision) });
         }
+    }
+
+    /// Not even a repair gives this slot the desired revision.
+    pub(super) fn is_held_back(&self, slot: &Slot) -> bool {
+        self.behind_partition(slot) && self.can_abort() && !slot.is_on(self.desired)
     }
 
     fn pick_in_turn(&self, picks: &mut Picks, turn: impl Iterator<Item = &'a Slot>) {

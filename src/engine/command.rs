@@ -287,7 +287,7 @@ impl Pass<'_> {
         if slot.standing().is_none() && self.is_covered(slot) {
             return not_now(format!("{pod} is already being replaced."));
         }
-        if workload.is_on_delete() && self.behind_partition(slot) && !slot.is_on(self.desired) {
+        if self.available(slot) && self.behind_partition(slot) {
             return not_now(format!(
                 "{pod} is below partition {}. Lower spec.partition first.",
                 self.partition

@@ -73,10 +73,12 @@ impl Pass<'_> {
     fn begin(&mut self) {
         self.state.restart_steps(self.now);
         if self.state.stable_revision.is_none() {
+            // With no record, the lowest slot is the best witness: it is the last to be updated.
             let mut revisions =
                 self.workload.slots.iter().filter_map(|slot| Some(&slot.pod.as_ref()?.revision));
-            self.state.stable_revision =
-                revisions.find(|revision| *revision != self.desired).cloned();
+            self.state.stable_revision = revisions
+                .find(|revision| *revision != self.desired || !self.workload.is_on_delete())
+                .cloned();
         }
         let returning = self.state.stable_revision.as_ref() == Some(self.desired);
         self.state.skip_steps = returning && !self.workload.is_on_delete();

@@ -248,7 +248,7 @@ fn bring_up(workload: &mut Workload, pods: &mut u64) -> bool {
         match &mut slot.pod {
             Some(pod) if pod.health == health => continue,
             Some(pod) if pod.health != Health::Terminating => {
-                (pod.health, pod.cause) = (health, None)
+                (pod.health, pod.cause) = (health, None);
             }
             pod => {
                 *pods += 1;

@@ -11,7 +11,7 @@ use super::{
 
 type Report = (Reason, String);
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
     pub(super) fn report(&mut self, hold: &Hold) {
         let idle = |slot: &Slot| self.state.admission(slot.ordinal).is_none();
         let updated = self.count(|slot| idle(slot) && slot.is_on(self.desired));
@@ -116,9 +116,7 @@ impl Pass<'_> {
         {
             let (since, slot) = (oldest.since, workload.slot(oldest.slot)?);
             if self.is_overdue(since) && self.unevicted(oldest).is_none() {
-                // Under `OrderedReady` a slot has no pod for as long as a lower one is unavailable.
-                let lower = workload.slot(self.ceiling()).filter(|_| slot.pod.is_none());
-                return Some(self.fail(lower.unwrap_or(slot)));
+                return Some(self.fail(self.culprit(slot)));
             }
             self.wake_at(since + self.policy.progress_deadline);
             return Some((Reason::Replacing, self.replacing()));
@@ -178,9 +176,12 @@ impl Pass<'_> {
             .map(|slot| format!("; {}", workload.trouble(slot, None)))
             .unwrap_or_default();
 
-        if let (Some(Step::Pause(duration)), Some(since)) =
-            (self.current_step(), self.state.gate_since)
-        {
+        // A gate cannot be passed while the partition keeps the step before it from holding.
+        let gate_since = self
+            .state
+            .gate_since
+            .filter(|_| self.count(|slot| self.is_covered(slot)) >= self.quota());
+        if let (Some(Step::Pause(duration)), Some(since)) = (self.current_step(), gate_since) {
             let step = format!("step {} of {}", self.state.step, self.steps().len());
             match duration.map(|duration| since + duration) {
                 None => {
@@ -222,10 +223,7 @@ impl Pass<'_> {
             return (Reason::Partitioned, message);
         }
         match updated_down.or(any_down) {
-            Some(slot) => {
-                let lower = workload.slot(self.ceiling()).filter(|_| slot.pod.is_none());
-                self.wait_for(lower.unwrap_or(slot), blocked)
-            }
+            Some(slot) => self.wait_for(slot, blocked),
             None => (
                 Reason::Syncing,
                 format!("Every slot of {} is updated. Putting the fence up.", workload.name),
@@ -233,8 +231,14 @@ impl Pass<'_> {
         }
     }
 
+    /// Under `OrderedReady` a slot has no pod for as long as a lower one is unavailable.
+    fn culprit(&self, slot: &'a Slot) -> &'a Slot {
+        self.workload.slot(self.ceiling()).filter(|_| slot.pod.is_none()).unwrap_or(slot)
+    }
+
     /// Waits for a slot that is not in flight, with a deadline of its own.
-    fn wait_for(&mut self, slot: &Slot, blocked: Option<Blocked>) -> Report {
+    fn wait_for(&mut self, slot: &'a Slot, blocked: Option<Blocked>) -> Report {
+        let slot = self.culprit(slot);
         let same = blocked.filter(|blocked| blocked.slot == slot.ordinal);
         let since: Timestamp = same.map_or(self.now, |blocked| blocked.since);
         self.state.blocked = Some(Blocked { slot: slot.ordinal, since });
@@ -274,6 +278,7 @@ impl Pass<'_> {
         let Some(pod) = &slot.pod else {
             return format!(" For why, run: kubectl describe statefulset {}", self.workload.name);
         };
+        let repair = format!("rollgate advance --slot {} {name}", slot.ordinal);
         match pod.health {
             Health::Terminating => " rollgate never forces a pod to go.".into(),
             Health::Ready { .. } if self.workload.min_ready >= self.policy.progress_deadline => {
@@ -281,6 +286,12 @@ impl Pass<'_> {
             }
             Health::Ready { .. } => String::new(),
             _ if !self.state.is_open() => " Fix the template, or what the pod depends on.".into(),
+            _ if self.is_aborting() && slot.is_on(self.goal()) => format!(
+                " To restart it, run: {repair}. If the stable revision is what is broken, run: rollgate advance --retry {name}"
+            ),
+            _ if self.is_held_back(slot) => format!(
+                " To restart it on the stable revision, run: {repair}. To let it be updated, lower the partition."
+            ),
             _ if slot.is_on(self.desired) && self.can_abort() => {
                 format!(" Fix the template, or run: rollgate abort {name}")
             }
@@ -290,7 +301,7 @@ impl Pass<'_> {
                 format!(" Fix the template, or run: rollgate undo {name}")
             }
             _ => {
-                format!(" To replace it now, run: rollgate advance --slot {} {name}", slot.ordinal)
+                format!(" To replace it now, run: {repair}")
             }
         }
     }

@@ -93,7 +93,7 @@ async fn kubelet(model: Arc<Model>, changes: impl Stream<Item = Change>) {
                     model.with(|world| {
                         world.edit_pod(key, |pod| {
                             pod.health = Health::Ready { since: Clock::System.now() }
-                        })
+                        });
                     });
                 }
                 Health::Terminating => {

@@ -61,7 +61,7 @@ impl World {
         }
         let observe = |set: &mut SetRecord| {
             (set.observed_generation, set.current_revision, set.update_revision) =
-                (set.generation, current, update)
+                (set.generation, current, update);
         };
         self.edit_set(key, observe).ok()?;
 

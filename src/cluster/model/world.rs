@@ -181,7 +181,7 @@ impl World {
         if let Some(old) = self.rollouts.get(key).cloned() {
             if old.policy != policy {
                 self.update_rollout(&old.meta, |rollout| {
-                    (rollout.policy, rollout.generation) = (policy, old.generation + 1)
+                    (rollout.policy, rollout.generation) = (policy, old.generation + 1);
                 })?;
             }
             return Ok(());
@@ -331,7 +331,7 @@ impl World {
         edit(&mut pod.pod);
         match (old.pod.health, pod.pod.health) {
             (Health::Terminating, _) | (Health::Ready { .. }, Health::Ready { .. }) => {
-                pod.pod.health = old.pod.health
+                pod.pod.health = old.pod.health;
             }
             _ => {}
         }
@@ -354,7 +354,7 @@ impl World {
         } else if self.pods.get(key).is_some_and(|pod| pod.pod.health != Health::Terminating) {
             self.edit_pod(key, |pod| {
                 (pod.health, pod.cause) =
-                    (Health::Terminating, Some("waiting for node model".into()))
+                    (Health::Terminating, Some("waiting for node model".into()));
             });
         }
     }

@@ -1,0 +1,261 @@
+//! One seed: a random set and Rollout, random events under random faults, and then calm.
+
+use std::{sync::Arc, time::Duration};
+
+use rollgate::{
+    internals::{DisruptionBudget, Eviction, Health, Management, SetSpec, Strategy},
+    v1::advance_request::Mode,
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::{
+    link::{Faults, Sabotage},
+    operator::{Call, Operator},
+    promises::CLOCK_SKEW,
+    world::{Outcome, Sim, simulate, web},
+};
+
+/// A run of seeds that misses one of these has stopped testing it.
+pub const MUST_REACH: &[&str] = &[
+    "phase Complete",
+    "phase Progressing",
+    "phase Waiting",
+    "phase Paused",
+    "phase Partitioned",
+    "phase Failed",
+    "phase Aborting",
+    "phase Aborted",
+    "fault: crash",
+    "fault: lost reply",
+    "fault: stale watch",
+    "fault: coalesced watch",
+    "fault: silent watch",
+    "fault: refused eviction",
+    "fault: second leader",
+    "call: undo",
+    "call: repair",
+    "no faults",
+];
+
+pub fn run(seed: u64, sabotage: Option<Sabotage>, tracing: bool) -> Outcome {
+    simulate(seed, sabotage, tracing, async |sim| {
+        let calm = sim.chance(10);
+        let set = random_set(sim, calm);
+        sim.note(|| format!("{set:?}"));
+        sim.edit(|world| world.create_set(&web(), &set));
+        sim.keep_replica('a', Duration::ZERO);
+        sim.keep_replica('b', CLOCK_SKEW * sim.pick(0..2));
+        let mut operator = Operator::new(sim, random_spec(sim));
+        if calm {
+            return without_faults(&mut operator).await;
+        }
+
+        let faults = random_faults(sim);
+        sim.state().faults = faults;
+        let uneven = sim.chance(50);
+        sim.state().uneven = uneven;
+        sleep(sim.millis(0..20_000)).await;
+        operator.apply();
+        sleep(sim.millis(0..20_000)).await;
+        operator.push("v2");
+        for _ in 0..sim.pick(5..30) {
+            sleep(sim.millis(if sim.chance(25) { 0..100 } else { 0..8000 })).await;
+            random_event(&mut operator).await;
+        }
+        calm_down(&mut operator).await;
+    })
+}
+
+async fn without_faults(operator: &mut Operator) {
+    operator.sim.reach("no faults");
+    operator.spec["progressDeadline"] = "10m".into();
+    operator.apply();
+    operator.see_through("v1").await;
+    operator.push("v2");
+    operator.see_through("v2").await;
+    operator.check_once();
+    operator.check_rest().await;
+}
+
+/// The faults stop and the template is good. From here the status alone must lead to `Complete`.
+async fn calm_down(operator: &mut Operator) {
+    let sim = operator.sim.clone();
+    sim.note(|| "the faults stop".into());
+    sim.state().faults = Faults::default();
+    sim.state().uneven = false;
+    sim.edit(|world| world.put_budget(&web(), None));
+    operator
+        .wait_until("the Rollout's deletion", || {
+            sim.state().promises.shadow.rollout.as_ref().is_none_or(|rollout| !rollout.deleting)
+        })
+        .await;
+    operator.spec["progressDeadline"] = "10m".into();
+    operator.apply();
+    let template = sim.state().promises.shadow.set.as_ref().unwrap().template.clone();
+    let template = if template.starts_with("bad") { "fix" } else { &template };
+    operator.push(template);
+    operator.see_through(template).await;
+    operator.check_rest().await;
+}
+
+fn one_of<T: Clone>(sim: &Sim, choices: &[T]) -> T {
+    choices[sim.state().rng.usize(..choices.len())].clone()
+}
+
+fn random_set(sim: &Sim, calm: bool) -> SetSpec {
+    SetSpec {
+        replicas: one_of(sim, &[1, 2, 3, 3, 4, 5, 5, 8]),
+        start: one_of(sim, &[0, 0, 0, 3]),
+        template: if !calm && sim.chance(5) { "bad0" } else { "v1" }.into(),
+        management: one_of(sim, &[Management::OrderedReady, Management::Parallel]),
+        strategy: if sim.chance(15) {
+            Strategy::OnDelete
+        } else {
+            Strategy::Rolling { partition: one_of(sim, &[0, 0, 0, 0, 2]) }
+        },
+        min_ready: Duration::from_secs(one_of(sim, &[0, 0, 3])),
+        vanishing: sim.chance(10),
+    }
+}
+
+fn random_spec(sim: &Sim) -> Value {
+    let steps = [
+        json!([]),
+        json!([{"update": 1}, {"pause": {}}]),
+        json!([{"pause": {}}, {"update": "50%"}, {"pause": {"duration": "10s"}}]),
+        json!([{"update": 1}, {"pause": {"duration": "8s"}}, {"update": "100%"}, {"pause": {}}]),
+    ];
+    json!({
+        "maxUnavailable": one_of(sim, &[json!(null), json!(1), json!(2), json!("40%"), json!("80%")]),
+        "batching": one_of(sim, &["Batch", "Sliding"]),
+        "partition": one_of(sim, &[None, None, None, Some(0), Some(2)]),
+        "steps": steps[sim.pick(0..4) as usize],
+        "progressDeadline": one_of(sim, &["10s", "30s", "10m"]),
+        "onFailure": one_of(sim, &["Halt", "Halt", "Abort"]),
+        "onDelete": one_of(sim, &["Manual", "Automatic"]),
+        "autoscaling": {"pause": one_of(sim, &["Both", "Both", "ScaleDown", "None"])},
+    })
+}
+
+/// Each seed has only some kinds of fault, so that one kind does not always hide another.
+fn random_faults(sim: &Sim) -> Faults {
+    let rate = |most| if sim.chance(50) { sim.pick(1..most) } else { 0 };
+    Faults {
+        failed_calls: rate(12),
+        lost_replies: rate(15),
+        slow_calls: rate(10),
+        stale_watches: rate(40),
+        broken_watches: rate(8),
+        crashes: rate(6),
+        freezes: rate(6),
+        crash_after_write: None,
+    }
+}
+
+async fn random_event(operator: &mut Operator) {
+    let sim = operator.sim.clone();
+    let set = sim.state().promises.shadow.set.clone().unwrap();
+    let ordinal = set.start + sim.pick(0..set.replicas.max(1));
+    let (name, call) = match sim.pick(0..100) {
+        0..14 => ("call: advance", Call::Advance(None)),
+        14..16 => ("call: advance all", Call::Advance(Some(Mode::All(true)))),
+        16..22 => ("call: repair", Call::Advance(Some(Mode::Slot(ordinal)))),
+        22..26 => ("call: retry", Call::Advance(Some(Mode::Retry(true)))),
+        26..31 => ("call: pause", Call::Pause),
+        31..40 => ("call: resume", Call::Resume),
+        40..44 => ("call: abort", Call::Abort),
+        44..47 => ("call: undo", Call::Undo),
+        _ => return random_change(operator, ordinal),
+    };
+    if operator.call(call).await {
+        sim.reach(name);
+    }
+}
+
+fn random_change(operator: &mut Operator, ordinal: u32) {
+    let (sim, pod) = (operator.sim.clone(), web().pod(ordinal));
+    let edit_set = |edit: &dyn Fn(&mut rollgate::internals::SetRecord)| {
+        drop(sim.edit(|world| world.edit_set(&web(), edit)))
+    };
+    match sim.pick(0..100) {
+        0..22 => {
+            sim.reach("event: template change or revert");
+            operator.push(one_of(&sim, &["v1", "v1", "v2", "v3", "v4", "bad1", "bad2"]));
+        }
+        22..34 => {
+            sim.reach("event: scaling");
+            let replicas = sim.pick(0..9);
+            edit_set(&|set| set.replicas = replicas);
+        }
+        34..48 => {
+            sim.reach("event: drain");
+            sim.edit(|world| world.evict(&pod, None, Eviction::Real)).ok();
+        }
+        48..68 => flap(&sim, ordinal),
+        68..76 => {
+            sim.reach("event: disruption budget");
+            let budget = sim
+                .chance(70)
+                .then(|| DisruptionBudget { set: web(), max_unavailable: sim.pick(0..3) });
+            sim.edit(|world| world.put_budget(&web(), budget));
+        }
+        76..80 => {
+            sim.reach("event: someone else's partition");
+            let partition = sim.pick(0..5);
+            edit_set(&|set| {
+                if set.strategy != Strategy::OnDelete {
+                    set.strategy = Strategy::Rolling { partition };
+                }
+            });
+        }
+        80..88 => {
+            sim.reach("event: spec change");
+            let field = one_of(
+                &sim,
+                &["maxUnavailable", "partition", "batching", "autoscaling", "onDelete"],
+            );
+            operator.spec[field] = random_spec(&sim)[field].take();
+            operator.apply();
+        }
+        88..91 => {
+            sim.reach("event: Rollout deleted");
+            sim.edit(|world| world.delete_rollout(&web())).ok();
+        }
+        _ => {
+            let replicas = sim.state().replicas.clone();
+            let Some(replica) = replicas.get(sim.pick(0..2) as usize) else { return };
+            match sim.pick(0..3) {
+                0 => replica.crash(),
+                1 => replica.freeze(),
+                _ => {
+                    sim.reach("event: replica told to stop");
+                    replica.stop.cancel();
+                }
+            }
+        }
+    }
+}
+
+/// A pod goes unready or starts crashing, and recovers by itself.
+fn flap(sim: &Arc<Sim>, ordinal: u32) {
+    let key = web().pod(ordinal);
+    let Some(pod) = sim
+        .model
+        .with(|world| world.pod(&key).cloned())
+        .filter(|pod| pod.pod.health != Health::Terminating)
+    else {
+        return;
+    };
+    sim.reach("event: flapping pod");
+    let trouble = one_of(sim, &[(Health::Unready, None), (Health::Down, Some("CrashLoopBackOff"))]);
+    sim.edit(|world| {
+        world.edit_pod(&key, |pod| (pod.health, pod.cause) = (trouble.0, trouble.1.map(Into::into)))
+    });
+    let (sim, length) =
+        (sim.clone(), sim.millis(if sim.chance(30) { 10..500 } else { 500..40_000 }));
+    tokio::spawn(async move {
+        sleep(length).await;
+        sim.start_pod(&pod);
+    });
+}

@@ -1,0 +1,156 @@
+//! Crash enumeration: each main flow, with a crash after write N, for every N.
+
+use std::{sync::Arc, time::Duration};
+
+use libtest_mimic::{Failed, Trial};
+use rollgate::internals::{Health, Management, Reason, SetSpec, Strategy};
+use serde_json::json;
+
+use crate::{
+    operator::{Call, Operator},
+    world::{Sim, simulate, web},
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Flow {
+    Adopt,
+    Rollout,
+    Gate,
+    Abort,
+    Undo,
+    Repair,
+    DeleteAtRest,
+    DeleteAtGate,
+}
+
+const FLOWS: [Flow; 8] = [
+    Flow::Adopt,
+    Flow::Rollout,
+    Flow::Gate,
+    Flow::Abort,
+    Flow::Undo,
+    Flow::Repair,
+    Flow::DeleteAtRest,
+    Flow::DeleteAtGate,
+];
+
+/// Seeds vary the timing around each crash point.
+const SEEDS: u64 = 3;
+
+pub fn trials() -> impl Iterator<Item = Trial> {
+    FLOWS.into_iter().flat_map(|flow| {
+        [Management::OrderedReady, Management::Parallel].map(|management| {
+            Trial::test(format!("a_crash_after_every_write::{flow:?}::{management:?}"), move || {
+                enumerate(flow, management)
+            })
+        })
+    })
+}
+
+fn enumerate(flow: Flow, management: Management) -> Result<(), Failed> {
+    for seed in 0..SEEDS {
+        for write in 1.. {
+            let outcome = simulate(seed, None, true, async |sim| {
+                sim.state().faults.crash_after_write = Some(write);
+                play(sim, flow, management).await;
+            });
+            if outcome.broken.is_some() {
+                return Err(format!(
+                    "with a crash after write {write}:\n{}",
+                    outcome.trace.join("\n")
+                )
+                .into());
+            }
+            if !outcome.reached.contains("fault: crash") {
+                if write <= 3 {
+                    return Err("the flow wrote next to nothing".into());
+                }
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn play(sim: &Arc<Sim>, flow: Flow, management: Management) {
+    let strategy = Strategy::Rolling { partition: 1 };
+    let set = SetSpec {
+        replicas: 4,
+        start: 0,
+        template: "v1".into(),
+        management,
+        strategy,
+        min_ready: Duration::ZERO,
+        vanishing: false,
+    };
+    sim.edit(|world| world.create_set(&web(), &set));
+    sim.keep_replica('a', Duration::ZERO);
+    let steps = if matches!(flow, Flow::Rollout) {
+        json!([])
+    } else {
+        json!([{"update": 2}, {"pause": {}}])
+    };
+    let mut operator =
+        Operator::new(sim, json!({"maxUnavailable": 2, "partition": 0, "steps": steps}));
+    operator.wait_until("the set being up", || operator.all_on("v1")).await;
+    operator.apply();
+    operator.wait_for(Reason::UpToDate).await;
+
+    let expect = |kept: bool, what: &str| sim.require(if kept { Ok(()) } else { Err(what.into()) });
+    let pods_had =
+        || sim.state().promises.shadow.slots.values().map(|slot| slot.pods).collect::<Vec<_>>();
+    let strategy_now = || sim.state().promises.shadow.set.as_ref().unwrap().strategy;
+    if matches!(flow, Flow::Gate | Flow::Abort | Flow::Undo | Flow::DeleteAtGate) {
+        operator.push("v2");
+        operator.wait_for(Reason::ManualGate).await;
+    }
+    match flow {
+        Flow::Adopt => expect(pods_had() == [1; 4], "adoption restarted a pod"),
+        Flow::Rollout | Flow::Gate => {
+            operator.push("v2");
+            operator.see_through("v2").await;
+            expect(
+                pods_had().iter().all(|pods| *pods <= 3),
+                "one crash restarted a slot more than twice",
+            );
+        }
+        Flow::Abort => {
+            while !operator.call(Call::Abort).await {}
+            operator.wait_for(Reason::Aborted).await;
+            expect(
+                operator.all_on("v1") && pods_had()[..2] == [1, 1],
+                "the abort did not return exactly the updated slots",
+            );
+        }
+        Flow::Undo => {
+            while &*{ sim.state().promises.shadow.set.as_ref().unwrap().template.clone() } != "v1" {
+                operator.call(Call::Undo).await;
+            }
+            operator.see_through("v1").await;
+            expect(pods_had()[..2] == [1, 1], "the undo restarted a slot that was never updated");
+        }
+        Flow::Repair => {
+            for ordinal in [0, 1] {
+                sim.edit(|world| {
+                    world.edit_pod(&web().pod(ordinal), |pod| pod.health = Health::Unready)
+                });
+            }
+            operator.push("v2");
+            operator.see_through("v2").await;
+        }
+        Flow::DeleteAtRest | Flow::DeleteAtGate => {
+            sim.edit(|world| world.delete_rollout(&web())).unwrap();
+            operator
+                .wait_until("the Rollout's deletion", || {
+                    sim.state().promises.shadow.rollout.is_none()
+                })
+                .await;
+            let partition = if matches!(flow, Flow::DeleteAtGate) { 2 } else { 1 };
+            expect(
+                strategy_now() == Strategy::Rolling { partition } && pods_had()[..2] == [1, 1],
+                "deletion left the wrong partition",
+            );
+        }
+    }
+    operator.check_rest().await;
+}

@@ -1,0 +1,404 @@
+//! The promises, checked against every change to the cluster. None of this calls the engine.
+//!
+//! rollgate answers for what it could have known: whatever had reached it when it decided, and all
+//! that any replica of it did, known or not.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use rollgate::internals::{
+    Admission, Amount, AutoscalerPause, Change, Health, Management, Object, OnDelete, OnFailure,
+    Phase, Policy, Revision, RolloutRecord, SetRecord, State, Step, Strategy, Timestamp, Uid,
+    Version, World,
+};
+
+use crate::shadow::{Shadow, Slot};
+
+/// The most by which two replicas' clocks differ.
+pub const CLOCK_SKEW: Duration = Duration::from_secs(3);
+const FENCE_UP: Strategy = Strategy::Rolling { partition: 1_000_000 };
+
+pub enum Actor {
+    Rollgate {
+        name: String,
+        known: Knowledge,
+    },
+    /// A person, a kubelet or Kubernetes.
+    Other,
+}
+
+impl Actor {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Rollgate { name, .. } => name,
+            Self::Other => "  ",
+        }
+    }
+}
+
+/// What has reached one process.
+#[derive(Clone, Default)]
+pub struct Knowledge {
+    /// Every change to a pod up to this version.
+    pub pods: Version,
+    pub set: Option<Arc<SetRecord>>,
+    pub rollout: Option<Arc<RolloutRecord>>,
+}
+
+impl Knowledge {
+    pub fn learn(&mut self, object: &Object) {
+        let version = object.meta().version;
+        match object {
+            Object::Pod(_) => self.pods = self.pods.max(version),
+            Object::Set(set) if self.set.as_ref().is_none_or(|old| old.meta.version < version) => {
+                self.set = Some(set.clone())
+            }
+            Object::Rollout(rollout)
+                if self.rollout.as_ref().is_none_or(|old| old.meta.version < version) =>
+            {
+                self.rollout = Some(rollout.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+macro_rules! promise {
+    ($kept:expr, $($broken:tt)+) => {
+        if !$kept {
+            return Err(format!($($broken)+));
+        }
+    };
+}
+
+#[derive(Default)]
+pub struct Promises {
+    pub shadow: Shadow,
+    admitted: BTreeSet<Uid>,
+}
+
+/// One write by rollgate, with what it is held against.
+struct Write<'a> {
+    shadow: &'a Shadow,
+    known: &'a Knowledge,
+    /// The set and the Rollout as the writer knew them.
+    set: &'a SetRecord,
+    policy: &'a Policy,
+    state: &'a State,
+    desired: Revision,
+    now: Timestamp,
+}
+
+fn slots(amount: Amount, replicas: u32) -> u32 {
+    match amount {
+        Amount::Count(count) => count,
+        Amount::Percent(percent) => (replicas * u32::from(percent)).div_ceil(100),
+    }
+}
+
+impl Promises {
+    pub fn take_as_admitted(&mut self, state: &State) {
+        self.admitted
+            .extend(state.admitted.iter().filter_map(|admission| admission.pod_uid.clone()));
+    }
+
+    pub fn check(&mut self, actor: &Actor, change: &Change, now: Timestamp) -> Result<(), String> {
+        let kept = match actor {
+            Actor::Rollgate { name, known } => self.judge(name == "service", known, change, now),
+            Actor::Other => Ok(()),
+        };
+        if let Change::Put(Object::Rollout(rollout)) = change {
+            self.take_as_admitted(&rollout.status.state);
+        }
+        self.shadow.apply(change, matches!(actor, Actor::Rollgate { .. }), now);
+        kept
+    }
+
+    fn judge(
+        &self,
+        asked: bool,
+        known: &Knowledge,
+        change: &Change,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let (Some(set), Some(rollout)) = (&known.set, &known.rollout) else { return Ok(()) };
+        let (policy, state) = (rollout.policy.as_ref().unwrap(), &rollout.status.state);
+        let desired = World::revision_of(&set.meta.key, &set.template);
+        let write = Write { shadow: &self.shadow, known, set, policy, state, desired, now };
+        match change {
+            Change::Put(Object::Pod(pod)) | Change::Gone(Object::Pod(pod)) => {
+                promise!(
+                    self.admitted.contains(&pod.meta.uid),
+                    "No harm: {} was evicted, and was never admitted",
+                    pod.meta.uid
+                );
+                write.eviction(pod.meta.key.slot().unwrap().1)
+            }
+            Change::Put(Object::Set(new)) => write.fence(new, asked),
+            Change::Put(Object::Rollout(new)) if !asked => match &self.shadow.rollout {
+                Some(old) if old.status.state != new.status.state => {
+                    write.status(&old.status.state, new)
+                }
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Write<'_> {
+    fn is_known(&self, slot: &Slot) -> bool {
+        slot.changed <= self.known.pods
+    }
+
+    fn is_available(&self, slot: &Slot) -> bool {
+        slot.is_available(self.set.min_ready, self.now)
+    }
+
+    fn is_protected(&self) -> bool {
+        self.set.note.as_ref().is_some_and(|note| note.ever_available)
+    }
+
+    fn eviction(&self, ordinal: u32) -> Result<(), String> {
+        let slot = self.shadow.slot(ordinal);
+        promise!(
+            self.state.autoscalers.paused || self.policy.autoscaler_pause == AutoscalerPause::None,
+            "No race: slot {ordinal} was evicted with autoscalers not paused"
+        );
+        // A pod that came up after the decision was not available as far as anyone could know.
+        if !self.is_available(&slot) || !self.is_known(&slot) {
+            return Ok(());
+        }
+        let is_down = |slot: &Slot| {
+            !self.is_available(slot) && (slot.evicted || slot.down_since <= self.known.pods)
+        };
+        let down: Vec<u32> = self
+            .shadow
+            .slots_of(self.set)
+            .filter(|(_, slot)| is_down(slot))
+            .map(|(ordinal, _)| ordinal)
+            .collect();
+        let budget =
+            self.policy.max_unavailable.map_or(1, |amount| slots(amount, self.set.replicas).max(1));
+        promise!(
+            down.len() < budget as usize,
+            "Budget: slot {ordinal} was evicted with {down:?} down, on a budget of {budget}"
+        );
+        promise!(
+            self.set.management == Management::Parallel
+                || down.iter().all(|lower| *lower > ordinal),
+            "Order: under OrderedReady, slot {ordinal} was evicted with {down:?} down"
+        );
+        promise!(
+            slot.pod.is_some_and(|pod| pod.revision != self.desired)
+                || self.state.abort.is_some()
+                || self.was_requested(ordinal),
+            "Halt: slot {ordinal} was rolled back, and no one asked for that"
+        );
+        Ok(())
+    }
+
+    fn was_requested(&self, ordinal: u32) -> bool {
+        self.state.admitted.iter().any(|admission| admission.slot == ordinal && admission.requested)
+    }
+
+    fn fence(&self, new: &SetRecord, asked: bool) -> Result<(), String> {
+        let old = self.shadow.set.as_ref().unwrap();
+        promise!(new.replicas == old.replicas, "Scaling: rollgate changed the replicas");
+        promise!(
+            new.template == old.template || asked,
+            "No harm: the controller wrote the template"
+        );
+        let (Strategy::Rolling { partition }, Some(note)) = (new.strategy, &new.note) else {
+            let repairing = old.strategy == Strategy::OnDelete
+                || self.state.admitted.iter().any(|admission| admission.requested);
+            promise!(
+                new.note.is_none() || repairing,
+                "Gate: the strategy became OnDelete with no repair asked for"
+            );
+            return Ok(());
+        };
+        let desired = World::revision_of(&new.meta.key, &new.template);
+        for (ordinal, slot) in self
+            .shadow
+            .slots_of(new)
+            .skip(partition as usize)
+            .filter(|(_, slot)| self.is_known(slot))
+        {
+            let admitted = self
+                .state
+                .admitted
+                .iter()
+                .any(|admission| admission.slot == ordinal && admission.revision == desired);
+            let updated = slot.pod.as_ref().is_some_and(|pod| pod.revision == desired);
+            let was_open = old.note.as_ref().is_some_and(|old| {
+                old.revision == note.revision
+                    && old.fence.is_some_and(|fence| ordinal >= new.start + fence)
+            });
+            promise!(
+                updated || admitted || was_open && slot.standing().is_none(),
+                "Gate: the fence is below slot {ordinal}, which was not admitted"
+            );
+            promise!(
+                slot.standing().is_none_or(|pod| updated || pod.vanishes),
+                "No harm: the fence leaves slot {ordinal} for Kubernetes to delete"
+            );
+        }
+        Ok(())
+    }
+
+    fn status(&self, old: &State, rollout: &RolloutRecord) -> Result<(), String> {
+        let new = &*rollout.status.state;
+        promise!(
+            old.pause.is_none() || new.pause == old.pause,
+            "Pause: the controller lifted a pause"
+        );
+        promise!(new.autoscalers.epoch >= old.autoscalers.epoch, "No race: the epoch went back");
+        let same_revision = old.revision == new.revision
+            && old.started_at.is_some()
+            && old.started_at == new.started_at;
+        if same_revision {
+            self.steps(old, new)?;
+        }
+        promise!(
+            new.abort.is_none()
+                || old.abort.is_some()
+                || self.policy.on_failure == OnFailure::Abort,
+            "Halt: the controller aborted, and no one asked for that"
+        );
+        let is_new = |admission: &&Admission| {
+            !old.admitted
+                .iter()
+                .any(|old| (old.slot, &old.pod_uid) == (admission.slot, &admission.pod_uid))
+        };
+        for admission in new.admitted.iter().filter(is_new) {
+            self.admission(admission, old, new)?;
+        }
+
+        let completed = new.phase == Phase::Complete && old.started_at.is_some();
+        let released = old.autoscalers.paused && !new.autoscalers.paused;
+        let excused = new.phase == Phase::Aborted
+            || rollout.deleting
+            || self.policy.autoscaler_pause == AutoscalerPause::None;
+        if completed || released && !excused {
+            for (ordinal, slot) in
+                self.shadow.slots_of(self.set).filter(|(_, slot)| self.is_known(slot))
+            {
+                let done = self.is_available(&slot)
+                    && slot.pod.is_some_and(|pod| pod.revision == self.desired);
+                promise!(
+                    done,
+                    "No race: the rollout ended with slot {ordinal} not updated and available"
+                );
+            }
+            promise!(
+                matches!(self.set.strategy, Strategy::OnDelete | FENCE_UP),
+                "Gate: the rollout ended with the fence low"
+            );
+        }
+        Ok(())
+    }
+
+    fn steps(&self, old: &State, new: &State) -> Result<(), String> {
+        promise!(new.step >= old.step, "Gate: the step went back");
+        for step in old.step..new.step {
+            match self.policy.steps.get(step as usize - 1) {
+                Some(Step::Pause(None)) => {
+                    return Err(format!("Gate: the controller passed step {step} by itself"));
+                }
+                Some(Step::Pause(Some(duration))) => {
+                    let is_up = step == old.step
+                        && old
+                            .gate_since
+                            .is_some_and(|since| since + *duration <= self.now + CLOCK_SKEW);
+                    promise!(is_up, "Gate: the pause at step {step} was cut short");
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn admission(&self, admission: &Admission, old: &State, new: &State) -> Result<(), String> {
+        let (ordinal, slot) = (admission.slot, self.shadow.slot(admission.slot));
+        // Admitting a pod that is already going takes nothing down.
+        let Some(pod) = slot.standing().filter(|_| self.is_known(&slot)) else { return Ok(()) };
+        promise!(
+            old.pause.is_none() || new.abort.is_some(),
+            "Pause: slot {ordinal} was admitted while paused"
+        );
+        if admission.requested {
+            promise!(
+                old.requested.iter().any(|request| request.slot == ordinal),
+                "Gate: no one asked for slot {ordinal}"
+            );
+            return Ok(());
+        }
+        let on_delete = self.set.strategy == Strategy::OnDelete
+            && !self.set.note.as_ref().is_some_and(|note| note.repairing);
+        promise!(
+            !on_delete || self.policy.on_delete == OnDelete::Automatic || old.skip_steps,
+            "Gate: slot {ordinal} of an OnDelete set was admitted unasked"
+        );
+        if !matches!(pod.health, Health::Ready { .. }) || !self.is_protected() {
+            return Ok(());
+        }
+        let in_flight = |ordinal| new.admitted.iter().any(|admission| admission.slot == ordinal);
+        for (above, slot) in self
+            .shadow
+            .slots_of(self.set)
+            .filter(|(above, slot)| *above > ordinal && self.is_known(slot))
+        {
+            let waiting = slot.standing().is_some_and(|pod| pod.revision != admission.revision)
+                && !in_flight(above);
+            promise!(!waiting, "Order: slot {ordinal} was admitted before slot {above}");
+        }
+        let overdue = new.admitted.iter().find(|other| {
+            other.since + self.policy.progress_deadline + CLOCK_SKEW + CLOCK_SKEW < self.now
+        });
+        promise!(
+            overdue.is_none(),
+            "Halt: slot {ordinal} was admitted past the deadline of {overdue:?}"
+        );
+        if new.abort.is_some() {
+            return Ok(());
+        }
+
+        let partition = self.policy.partition.unwrap_or(0);
+        promise!(
+            ordinal - self.set.start >= partition,
+            "Gate: slot {ordinal} is below partition {partition}"
+        );
+        if let Some(passed) = self.policy.steps.get(..new.step as usize).filter(|_| !new.skip_steps)
+        {
+            let totals = passed.iter().filter_map(|step| {
+                if let Step::Update(amount) = step {
+                    Some(slots(*amount, self.set.replicas))
+                } else {
+                    None
+                }
+            });
+            let quota = totals.max().unwrap_or(0);
+            let is_updated = |(ordinal, slot): &(u32, Slot)| match new
+                .admitted
+                .iter()
+                .find(|admission| admission.slot == *ordinal)
+            {
+                Some(admission) => {
+                    admission.revision == self.desired && !admission.requested && !on_delete
+                }
+                None => {
+                    self.is_known(slot)
+                        && slot.pod.as_ref().is_some_and(|pod| pod.revision == self.desired)
+                }
+            };
+            let updated = self.shadow.slots_of(self.set).filter(is_updated).count();
+            let beyond = updated > quota as usize && self.set.current_revision != self.desired;
+            promise!(
+                quota > 0 && !beyond,
+                "Gate: slot {ordinal} makes {updated} updated at step {}, which allows {quota}",
+                new.step
+            );
+        }
+        Ok(())
+    }
+}

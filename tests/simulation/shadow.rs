@@ -1,0 +1,121 @@
+//! The cluster as it truly is, rebuilt from its changes alone.
+
+use std::{collections::BTreeMap, fmt::Write, sync::Arc, time::Duration};
+
+use rollgate::internals::{
+    Change, Health, Object, Pod, Reason, RolloutRecord, SetRecord, Timestamp, Version,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Slot {
+    pub pod: Option<Pod>,
+    /// The version of its last change.
+    pub changed: Version,
+    /// The version at which it last stopped being available.
+    pub down_since: Version,
+    /// rollgate took it down, and it has not been available since.
+    pub evicted: bool,
+    /// How many pods it has had.
+    pub pods: u32,
+}
+
+impl Slot {
+    pub fn standing(&self) -> Option<&Pod> {
+        self.pod.as_ref().filter(|pod| pod.health != Health::Terminating)
+    }
+
+    pub fn is_available(&self, min_ready: Duration, now: Timestamp) -> bool {
+        matches!(self.pod, Some(Pod { health: Health::Ready { since }, .. }) if since + min_ready <= now)
+    }
+}
+
+#[derive(Default)]
+pub struct Shadow {
+    pub rollout: Option<Arc<RolloutRecord>>,
+    pub set: Option<Arc<SetRecord>>,
+    pub slots: BTreeMap<u32, Slot>,
+}
+
+impl Shadow {
+    pub fn reason(&self) -> Option<Reason> {
+        self.rollout.as_ref().map(|rollout| rollout.status.state.reason)
+    }
+
+    pub fn slot(&self, ordinal: u32) -> Slot {
+        self.slots.get(&ordinal).cloned().unwrap_or_default()
+    }
+
+    /// The slots of a set, lowest first.
+    pub fn slots_of(&self, set: &SetRecord) -> impl DoubleEndedIterator<Item = (u32, Slot)> {
+        (set.start..set.start + set.replicas).map(|ordinal| (ordinal, self.slot(ordinal)))
+    }
+
+    pub fn apply(&mut self, change: &Change, by_rollgate: bool, now: Timestamp) {
+        let (Change::Put(object) | Change::Gone(object)) = change else { return };
+        let exists = matches!(change, Change::Put(_));
+        match object {
+            Object::Rollout(rollout) => self.rollout = exists.then(|| rollout.clone()),
+            Object::Set(set) => self.set = exists.then(|| set.clone()),
+            Object::Pod(record) => {
+                let min_ready = self.set.as_ref().map(|set| set.min_ready).unwrap_or_default();
+                let slot = self.slots.entry(record.meta.key.slot().unwrap().1).or_default();
+                if slot.is_available(min_ready, now) {
+                    (slot.down_since, slot.evicted) = (record.meta.version, by_rollgate);
+                }
+                slot.pods += u32::from(slot.pod.is_none());
+                (slot.pod, slot.changed) =
+                    (exists.then(|| record.pod.clone()), record.meta.version);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// One line of a trace.
+pub fn describe(change: &Change) -> String {
+    match change {
+        Change::Put(Object::Pod(pod)) => {
+            let health = format!("{:?}", pod.pod.health);
+            let (health, cause) =
+                (health.split(' ').next().unwrap(), pod.pod.cause.as_deref().unwrap_or_default());
+            format!(
+                "{} ({}, {}) {health} {cause}",
+                pod.meta.key.name, pod.meta.uid, pod.pod.revision
+            )
+        }
+        Change::Put(Object::Set(set)) => format!(
+            "set {} x{} {:?}, generation {}/{}, current {}, update {}",
+            set.template,
+            set.replicas,
+            set.strategy,
+            set.observed_generation,
+            set.generation,
+            set.current_revision,
+            set.update_revision
+        ),
+        Change::Put(Object::Rollout(rollout)) => {
+            let state = &rollout.status.state;
+            let mut line = format!("rollout {:?} step {}", state.reason, state.step);
+            for admission in &state.admitted {
+                write!(
+                    line,
+                    " [{} {} to {}]",
+                    admission.slot,
+                    admission.pod_uid.clone().unwrap_or_default(),
+                    admission.revision
+                )
+                .unwrap();
+            }
+            let flags = [
+                (state.autoscalers.paused, " +held"),
+                (state.pause.is_some(), " +paused"),
+                (rollout.deleting, " +deleting"),
+            ];
+            line.extend(flags.iter().filter(|(on, _)| *on).map(|(_, flag)| *flag));
+            format!("{line}: {}", state.message)
+        }
+        Change::Put(object) => format!("{:?} {} changed", object.kind(), object.meta().key.name),
+        Change::Gone(object) => format!("{:?} {} is gone", object.kind(), object.meta().key.name),
+        Change::Bookmark(_) => String::new(),
+    }
+}

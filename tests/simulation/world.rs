@@ -1,0 +1,307 @@
+//! One simulated cluster: the model, Kubernetes' controllers, a kubelet and replicas of rollgate.
+
+use std::{
+    borrow::Cow, collections::BTreeSet, ops::Range, pin::pin, sync::Arc, task::Poll, time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use rollgate::internals::{
+    Candidate, Change, Clock, Health, Key, Mirror, Model, Object, PodRecord, Scope, Service,
+    Timestamp, WATCHED, World, run_controller,
+};
+use tokio::{
+    sync::{Notify, mpsc::UnboundedReceiver},
+    time::{Instant, sleep, sleep_until, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    link::{Faults, Link, Sabotage},
+    promises::{Actor, Promises},
+};
+
+pub const LEASE: Duration = Duration::from_secs(15);
+const ORIGIN: Timestamp = Timestamp::from_millis(1_800_000_000_000);
+
+/// The name of the set and of its Rollout.
+pub fn web() -> Key {
+    Key::new("sim", "web")
+}
+
+pub struct Outcome {
+    pub broken: Option<String>,
+    pub reached: BTreeSet<Cow<'static, str>>,
+    pub trace: Vec<String>,
+}
+
+pub struct Sim {
+    pub model: Arc<Model>,
+    pub clock: Clock,
+    pub sabotage: Option<Sabotage>,
+    started: Instant,
+    state: Mutex<SimState>,
+    changed: Notify,
+    failed: Notify,
+}
+
+pub struct SimState {
+    pub rng: fastrand::Rng,
+    pub promises: Promises,
+    pub faults: Faults,
+    /// Pods may take long to start and stop, and Kubernetes to react.
+    pub uneven: bool,
+    pub replicas: Vec<Arc<Link>>,
+    /// Every write by rollgate, its lease aside.
+    pub writes: u64,
+    changes: UnboundedReceiver<Change>,
+    outcome: Outcome,
+    tracing: bool,
+}
+
+/// Runs `script` on a new cluster, until it ends or a promise is broken.
+pub fn simulate(
+    seed: u64,
+    sabotage: Option<Sabotage>,
+    tracing: bool,
+    script: impl AsyncFnOnce(&Arc<Sim>),
+) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    runtime.block_on(async {
+        let started = Instant::now();
+        let clock = Clock::Virtual { origin: ORIGIN, started };
+        let model = Model::new(clock);
+        let state = SimState {
+            rng: fastrand::Rng::with_seed(seed),
+            promises: Promises::default(),
+            faults: Faults::default(),
+            uneven: false,
+            replicas: Vec::new(),
+            writes: 0,
+            changes: model
+                .with(|world| world.watch(None, &Scope::default(), 0))
+                .unwrap()
+                .into_inner(),
+            outcome: Outcome { broken: None, reached: BTreeSet::new(), trace: Vec::new() },
+            tracing,
+        };
+        let sim = Arc::new(Sim {
+            model,
+            clock,
+            sabotage,
+            started,
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            failed: Notify::new(),
+        });
+        tokio::spawn(sim.clone().run_kubernetes());
+        tokio::select! {
+            biased;
+            () = sim.failed.notified() => {}
+            () = script(&sim) => {}
+        }
+        let mut state = sim.state();
+        state.replicas.clear();
+        let outcome = &mut state.outcome;
+        Outcome {
+            broken: outcome.broken.clone(),
+            reached: std::mem::take(&mut outcome.reached),
+            trace: std::mem::take(&mut outcome.trace),
+        }
+    })
+}
+
+impl Sim {
+    pub fn state(&self) -> MutexGuard<'_, SimState> {
+        self.state.lock()
+    }
+
+    pub fn pick(&self, range: Range<u32>) -> u32 {
+        self.state().rng.u32(range)
+    }
+
+    /// True in about `percent` of a hundred calls.
+    pub fn chance(&self, percent: u32) -> bool {
+        percent > 0 && self.pick(0..100) < percent
+    }
+
+    pub fn millis(&self, range: Range<u32>) -> Duration {
+        Duration::from_millis(self.pick(range).into())
+    }
+
+    pub fn note(&self, line: impl FnOnce() -> String) {
+        if self.state().tracing {
+            let line = format!("{:>9.3}  {}", self.started.elapsed().as_secs_f64(), line());
+            let outcome = &mut self.state().outcome;
+            if outcome.broken.is_none() {
+                outcome.trace.push(line);
+            }
+        }
+    }
+
+    pub fn reach(&self, what: impl Into<Cow<'static, str>>) {
+        let what = what.into();
+        self.note(|| format!("-- {what}"));
+        self.state().outcome.reached.insert(what);
+    }
+
+    pub fn require(&self, kept: Result<(), String>) {
+        if let Err(broken) = kept {
+            self.note(|| format!("BROKEN: {broken}"));
+            self.state().outcome.broken.get_or_insert(broken);
+            self.failed.notify_one();
+        }
+    }
+
+    /// A person, or a tool of theirs, changes the cluster.
+    pub fn edit<T>(self: &Arc<Self>, change: impl FnOnce(&mut World) -> T) -> T {
+        let result = self.model.with(change);
+        self.observe(&Actor::Other);
+        result
+    }
+
+    /// Holds each change since the last call against the promises, as `actor`'s doing.
+    pub fn observe(self: &Arc<Self>, actor: &Actor) {
+        while let Ok(change) = { self.state().changes.try_recv() } {
+            let (Change::Put(object) | Change::Gone(object)) = &change else { continue };
+            match object {
+                Object::Lease(_) => continue,
+                Object::Pod(pod) if matches!(change, Change::Put(_)) => self.tend(pod),
+                Object::Rollout(rollout)
+                    if self.state().promises.shadow.reason()
+                        != Some(rollout.status.state.reason) =>
+                {
+                    let state = &rollout.status.state;
+                    let reached = &mut self.state().outcome.reached;
+                    reached.extend([
+                        format!("phase {:?}", state.phase).into(),
+                        format!("reason {:?}", state.reason).into(),
+                    ]);
+                }
+                _ => {}
+            }
+            self.note(|| format!("{}: {}", actor.name(), crate::shadow::describe(&change)));
+            let kept = self.state().promises.check(actor, &change, self.clock.now());
+            self.require(kept);
+            self.changed.notify_one();
+        }
+    }
+
+    async fn run_kubernetes(self: Arc<Self>) {
+        loop {
+            let slow = self.state().uneven && self.chance(3);
+            sleep(self.millis(if slow { 200..3000 } else { 1..20 })).await;
+            let due = self.model.with(World::run_controllers);
+            self.observe(&Actor::Other);
+            match due {
+                Some(due) => {
+                    drop(timeout_at(self.clock.instant(due), self.changed.notified()).await)
+                }
+                None => self.changed.notified().await,
+            }
+        }
+    }
+
+    /// The kubelet: starts a pod that is new, and removes one that has been told to stop.
+    fn tend(self: &Arc<Self>, pod: &Arc<PodRecord>) {
+        let slow = self.state().uneven && self.chance(5);
+        let (sim, pod) = (self.clone(), pod.clone());
+        if pod.pod.health == Health::Terminating {
+            let stop_time = self.millis(if slow { 5_000..60_000 } else { 330..2000 });
+            tokio::spawn(async move {
+                sleep(stop_time).await;
+                sim.with_pod(&pod, World::remove_pod);
+            });
+        } else if pod.pod.health == Health::Down && pod.pod.cause.is_none() {
+            let start_time = self.millis(if slow { 5_000..60_000 } else { 50..3000 });
+            tokio::spawn(async move {
+                sleep(start_time).await;
+                sim.start_pod(&pod);
+            });
+        }
+    }
+
+    /// A pod of a bad template crashes, and any other turns ready.
+    pub fn start_pod(self: &Arc<Self>, pod: &PodRecord) {
+        let since = self.clock.now();
+        self.with_pod(pod, |world, key| {
+            let bad = world.template_of(pod).is_some_and(|template| template.starts_with("bad"));
+            let next = if bad {
+                (Health::Down, Some("CrashLoopBackOff".into()))
+            } else {
+                (Health::Ready { since }, None)
+            };
+            world.edit_pod(key, |pod| (pod.health, pod.cause) = next);
+        });
+    }
+
+    fn with_pod(self: &Arc<Self>, pod: &PodRecord, act: impl FnOnce(&mut World, &Key)) {
+        self.edit(|world| {
+            if world.pod(&pod.meta.key).is_some_and(|found| found.meta.uid == pod.meta.uid) {
+                act(world, &pod.meta.key);
+            }
+        });
+    }
+
+    /// The service's handlers, over a link of their own.
+    pub fn service(self: &Arc<Self>) -> Service {
+        let link = Arc::new(Link::new(self.clone(), "service".into(), self.clock));
+        Service::new(
+            Arc::new(Mirror::for_controller(link, Scope::default(), self.clock)),
+            CancellationToken::new(),
+        )
+    }
+
+    /// Keeps one replica running, and starts it afresh after each crash or stop. Its clock is
+    /// `skew` ahead.
+    pub fn keep_replica(self: &Arc<Self>, name: char, skew: Duration) {
+        let sim = self.clone();
+        let clock = Clock::Virtual { origin: ORIGIN + skew, started: self.started };
+        tokio::spawn(async move {
+            for run in 1.. {
+                let link = Arc::new(Link::new(sim.clone(), format!("{name}{run}"), clock));
+                sim.state().replicas.push(link.clone());
+                tokio::select! {
+                    biased;
+                    () = link.crashed.notified() => {}
+                    () = unless_frozen(&link, replica(link.clone())) => {}
+                }
+                sim.state().replicas.retain(|other| !Arc::ptr_eq(other, &link));
+                sleep(sim.millis(100..5000)).await;
+            }
+        });
+    }
+}
+
+async fn replica(link: Arc<Link>) {
+    let candidate = Candidate {
+        lease: web().sibling("rollgate"),
+        identity: link.name.clone(),
+        duration: LEASE,
+    };
+    let mirror = Arc::new(Mirror::for_controller(link.clone(), Scope::default(), link.clock));
+    let Ok(watches) = mirror.load(&WATCHED).await else { return };
+    tokio::select! {
+        biased;
+        () = watches => {}
+        () = run_controller(&mirror, &candidate, &link.stop) => {}
+    }
+}
+
+/// A frozen process is one that is not polled.
+async fn unless_frozen(link: &Link, process: impl Future<Output = ()>) {
+    let (mut process, mut thaw) = (pin!(process), pin!(sleep_until(Instant::now())));
+    std::future::poll_fn(|context| {
+        if let Some(until) = link.frozen_until().filter(|until| *until > Instant::now()) {
+            thaw.as_mut().reset(until);
+            if thaw.as_mut().poll(context).is_pending() {
+                return Poll::Pending;
+            }
+        }
+        process.as_mut().poll(context)
+    })
+    .await;
+}
