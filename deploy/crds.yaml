@@ -54,6 +54,24 @@ spec:
                 description: How autoscalers are kept out of the way.
                 nullable: true
                 properties:
+                  ackTimeout:
+                    description: How long subscribers get to acknowledge. Defaults to 30s.
+                    pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
+                    type: string
+                  idleRelease:
+                    description: >-
+                      Release autoscalers after this long at a gate, paused or failed. They are
+                      paused again before the next pod goes down.
+                    pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
+                    type: string
+                  onAckTimeout:
+                    description: "When a subscriber stays silent: Wait (the default) takes no pod down, and Proceed goes on without it."
+                    enum:
+                    - Wait
+                    - Proceed
+                    - null
+                    nullable: true
+                    type: string
                   pause:
                     description: Which way scaling is paused during a rollout. Defaults to Both.
                     enum:
@@ -63,6 +81,14 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  subscribers:
+                    description: External autoscalers that must acknowledge a pause before a pod goes down.
+                    items:
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]{0,127}$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
               batching:
                 description: >-
@@ -189,6 +215,21 @@ spec:
                 - by
                 - since
                 type: object
+              acknowledged:
+                description: The subscribers that have stopped scaling.
+                items:
+                  properties:
+                    epoch:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    subscriber:
+                      type: string
+                  required:
+                  - epoch
+                  - subscriber
+                  type: object
+                type: array
               admitted:
                 description: Slots in flight, highest first. Each counts against the budget.
                 items:
@@ -341,6 +382,11 @@ spec:
                   - startedAt
                   type: object
                 type: array
+              idleSince:
+                description: When `idleRelease` began to run.
+                format: date-time
+                nullable: true
+                type: string
               message:
                 default: ""
                 description: What the rollout is waiting for, and what a person can do.

@@ -1,77 +1,8 @@
-//! The autoscaler-pause signal, as one subscriber hears it.
+//! Keeps autoscalers out of a rollout's way: a signal for those that listen, and a hold on the
+//! objects of those that do not.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-};
+mod hold;
+mod signal;
 
-use crate::{
-    cluster::{Interest, Key, Mirror, RolloutRecord, Scope, Subscription},
-    engine::Autoscalers,
-};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Signal {
-    pub rollout: Key,
-    pub target: Key,
-    pub state: Autoscalers,
-}
-
-impl Signal {
-    pub fn of(rollout: &RolloutRecord) -> Self {
-        Self {
-            rollout: rollout.meta.key.clone(),
-            target: rollout.target.clone(),
-            state: rollout.status.state.autoscalers,
-        }
-    }
-}
-
-/// Follows the Rollouts in a scope. It holds at most one signal for each, however slowly it is read.
-pub struct Signals {
-    mirror: Arc<Mirror>,
-    subscription: Arc<Subscription>,
-    due: VecDeque<Key>,
-    sent: BTreeMap<Key, Signal>,
-}
-
-impl Signals {
-    /// Every Rollout in the cache is due at first.
-    pub fn new(mirror: Arc<Mirror>, scope: &Scope) -> Self {
-        let subscription = mirror.cache.subscribe(scope.clone(), Interest::Rollouts);
-        let due =
-            mirror.cache.rollouts(scope).iter().map(|rollout| rollout.meta.key.clone()).collect();
-        Self { mirror, subscription, due, sent: BTreeMap::new() }
-    }
-
-    /// Waits until something may be due. Nothing is lost if this is cancelled.
-    pub async fn changed(&mut self) {
-        self.due.extend(self.subscription.next().await);
-    }
-
-    /// The next signal that this subscriber has not heard.
-    pub fn pop(&mut self) -> Option<Signal> {
-        while let Some(key) = self.due.pop_front() {
-            let (now, sent) = (
-                self.mirror.cache.rollout(&key).map(|rollout| Signal::of(&rollout)),
-                self.sent.get(&key),
-            );
-            let is_replaced =
-                |sent: &&Signal| now.as_ref().is_none_or(|now| now.target != sent.target);
-            if let Some(sent) = sent.filter(is_replaced) {
-                let state =
-                    Autoscalers { paused: false, direction: None, epoch: sent.state.epoch + 1 };
-                let last = Signal { state, ..sent.clone() };
-                self.sent.remove(&key);
-                self.due.push_front(key);
-                return Some(last);
-            }
-            // A Rollout with no epoch has no status yet, or has lost it. Its leader speaks next.
-            if let Some(now) = now.filter(|now| now.state.epoch > 0 && Some(now) != sent) {
-                self.sent.insert(key, now.clone());
-                return Some(now);
-            }
-        }
-        None
-    }
-}
+pub use hold::{held, scalers};
+pub use signal::{Signal, Signals};

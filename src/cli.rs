@@ -89,6 +89,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<ExitCode, Failure> {
         }
         Command::Resume { name } => steer::resume(&globals, name).await?,
         Command::Abort(args) => steer::abort(&globals, args).await?,
+        Command::ReleaseAutoscalers { name } => steer::release_autoscalers(&globals, name).await?,
         Command::Undo(args) => steer::undo(&globals, args).await?,
     }
     Ok(ExitCode::SUCCESS)

@@ -17,8 +17,8 @@ pub use cache::{Cache, Interest, Snapshot, Subscription};
 pub use error::Error;
 pub use mirror::Mirror;
 pub use records::{
-    Change, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord, RevisionRecord,
-    RolloutRecord, Scope, SetRecord, Version,
+    Behavior, Change, Hold, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord,
+    RevisionRecord, RolloutRecord, ScalerRecord, Scope, SetRecord, Switch, Version,
 };
 
 use crate::{
@@ -69,6 +69,13 @@ pub trait Cluster: Send + Sync {
 
     /// The templates that Kubernetes still keeps for a set.
     async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error>;
+
+    /// Writes the switches and the hold of `new` over those of `old`.
+    async fn write_scaler(
+        &self,
+        old: &ScalerRecord,
+        new: &ScalerRecord,
+    ) -> Result<ScalerRecord, Error>;
 
     /// Creates the lease if its version is 0.
     async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error>;

@@ -2,6 +2,7 @@
 
 mod election;
 mod memory;
+mod orphans;
 mod reconcile;
 
 use std::{
@@ -21,8 +22,14 @@ use memory::Memory;
 use crate::cluster::{Interest, Key, Kind, Mirror, Scope};
 
 /// What a controller has to watch.
-pub const WATCHED: [Kind; 4] =
-    [Kind::Rollout, Kind::StatefulSet, Kind::Pod, Kind::DisruptionBudget];
+pub const WATCHED: [Kind; 6] = [
+    Kind::Rollout,
+    Kind::StatefulSet,
+    Kind::Pod,
+    Kind::DisruptionBudget,
+    Kind::HPA,
+    Kind::SCALED_OBJECT,
+];
 
 /// How many Rollouts are reconciled at once.
 const CONCURRENCY: usize = 16;
@@ -48,6 +55,7 @@ async fn lead(mirror: &Mirror, term: &Term<'_>, stop: &CancellationToken) {
     for rollout in mirror.cache.rollouts(&Scope::default()) {
         queue.push(rollout.meta.key.clone());
     }
+    mirror.cache.holders().into_iter().for_each(|key| queue.push(key));
     let mut memories: BTreeMap<Key, Memory> = BTreeMap::new();
     let mut running = FuturesUnordered::new();
     loop {
@@ -67,7 +75,7 @@ async fn lead(mirror: &Mirror, term: &Term<'_>, stop: &CancellationToken) {
             biased;
             () = stop.cancelled() => break,
             Some((key, memory, wake)) = running.next() => {
-                if mirror.cache.rollout(&key).is_some() {
+                if wake.is_some() || mirror.cache.rollout(&key).is_some() {
                     memories.insert(key.clone(), memory);
                 }
                 queue.finish(key, wake);

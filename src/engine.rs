@@ -9,6 +9,7 @@ mod decision;
 mod evict;
 mod fence;
 mod gates;
+mod handshake;
 mod ledger;
 mod pass;
 mod plan;
@@ -26,13 +27,14 @@ mod wording;
 pub use command::{Accepted, Advance, Command, Guard, Refused, command};
 pub use decision::{Action, Decision, Event, Fencing, PodRef, Severity};
 pub use fence::{HOLD, released};
+pub use handshake::{Autoscaler, AutoscalerState};
 pub use plan::{Batch, Gate, GateKind, Plan, plan, preview};
-pub use policy::{AutoscalerPause, Batching, OnDelete, OnFailure, Policy, Step};
+pub use policy::{AutoscalerPause, Batching, OnAckTimeout, OnDelete, OnFailure, Policy, Step};
 pub use state::{Admission, Autoscalers, Intervention, Outcome, Phase, Reason, State};
 pub use step::{step, summary};
 pub use types::{Amount, Ordinal, Revision, Timestamp, Uid};
 pub use undo::{Undo, undo};
 pub use view::{
-    Feedback, Freshness, Health, Management, Note, Pod, Refusal, Slot, Strategy, Target, View,
-    Workload,
+    Feedback, Freshness, Health, Management, Note, Pod, Refusal, Scaler, ScalerKind, Slot,
+    Strategy, Target, View, Workload,
 };

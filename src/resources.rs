@@ -15,6 +15,9 @@ pub const FINALIZER: &str = "rollgate.dev/release";
 /// Holds rollgate's note on an adopted workload.
 pub const ANNOTATION: &str = "rollgate.dev/fence";
 
+/// Holds what a pause has changed on an HPA or a `ScaledObject`, and for which Rollout.
+pub const HOLD_ANNOTATION: &str = "rollgate.dev/hold";
+
 /// Every CRD, as YAML for `kubectl apply`.
 pub fn crds() -> Result<String, serde_saphyr::ser::Error> {
     serde_saphyr::to_string(&Rollout::crd())

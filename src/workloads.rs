@@ -5,6 +5,7 @@ pub mod statefulset;
 use std::collections::BTreeSet;
 
 use crate::{
+    autoscalers,
     cluster::{RolloutRecord, Snapshot},
     engine::{Feedback, Target, Uid, View},
 };
@@ -30,6 +31,7 @@ pub fn view(snapshot: &Snapshot, evicted: &BTreeSet<Uid>, feedback: Feedback) ->
         state: rollout.status.state.clone(),
         deleting: rollout.deleting,
         has_finalizer: rollout.has_finalizer(),
+        scalers: autoscalers::scalers(snapshot, target.workload().is_some()),
         target,
         feedback,
     }

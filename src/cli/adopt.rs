@@ -12,8 +12,9 @@ use super::{
     output, session,
 };
 use crate::{
+    autoscalers,
     cluster::{ApiServer, Error, Interest, Key, Kind, Mirror, Scope, SetRecord},
-    engine::{self, Strategy},
+    engine::{self, AutoscalerPause, Strategy},
     grpc,
     resources::TARGET_KIND,
     workloads::statefulset::{self, Driver},
@@ -140,6 +141,16 @@ pub async fn release(globals: &Globals, name: &str) -> Result<(), Failure> {
         if !here.wait_until(is_let_go).await
             && let Some(rollout) = mirror.cache.rollout(key)
         {
+            for scaler in
+                mirror.read_live(key).await?.iter().flat_map(|_| mirror.cache.held_by(key))
+            {
+                mirror
+                    .write_scaler(
+                        &scaler,
+                        &autoscalers::held(&scaler, &key.name, AutoscalerPause::None),
+                    )
+                    .await?;
+            }
             mirror.cluster.write_finalizers(&rollout, rollout.other_finalizers()).await?;
         }
     }

@@ -87,6 +87,11 @@ pub enum Command {
     Abort(AbortArgs),
     /// Write an earlier revision back into the template
     Undo(UndoArgs),
+    /// Let the autoscalers of a stopped rollout scale, until it next takes a pod down
+    ReleaseAutoscalers {
+        #[arg(value_parser = rollout_name)]
+        name: String,
+    },
 }
 
 #[derive(Debug, Args)]

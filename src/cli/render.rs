@@ -51,7 +51,7 @@ fn table(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
             .max()
             .unwrap_or(0)
     };
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row
             .iter()
@@ -98,6 +98,7 @@ pub fn status(rollout: &v1::Rollout) -> String {
         Some((_, columns)) => grid::picture(rollout, 60, columns),
         None => plain_status(rollout),
     };
+    lines.extend(autoscalers(&rollout.autoscalers));
     if !rollout.history.is_empty() {
         let time = |time: Option<pbjson_types::Timestamp>| {
             time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
@@ -124,6 +125,22 @@ pub fn status(rollout: &v1::Rollout) -> String {
         ));
     }
     lines.join("\n")
+}
+
+/// A table with a blank line before it, or nothing.
+fn autoscalers(autoscalers: &[v1::Autoscaler]) -> Vec<String> {
+    if autoscalers.is_empty() {
+        return Vec::new();
+    }
+    let rows = autoscalers.iter().map(|autoscaler| {
+        let state = match autoscaler.state() {
+            v1::AutoscalerState::PausedByOwner => "paused by its owner".into(),
+            state => format!("{state:?}").to_lowercase(),
+        };
+        vec![format!("{}/{}", autoscaler.kind, autoscaler.name), state]
+    });
+    let heading = [Vec::new(), vec!["AUTOSCALER".into(), "STATE".into()]];
+    table(heading.into_iter().chain(rows))
 }
 
 fn plain_status(rollout: &v1::Rollout) -> Vec<String> {
@@ -239,6 +256,7 @@ pub fn plan(plan: &v1::WorkloadPlan) -> String {
         ),
     });
     lines.extend(plan.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    lines.extend(self::autoscalers(&plan.autoscalers));
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 

@@ -51,7 +51,17 @@ impl Session {
         }
         let session = Self::local(globals, true).await?;
         if let Some(mirror) = &session.local {
-            tokio::spawn(mirror.load(&[Kind::Rollout, Kind::StatefulSet, Kind::Pod]).await?);
+            tokio::spawn(
+                mirror
+                    .load(&[
+                        Kind::Rollout,
+                        Kind::StatefulSet,
+                        Kind::Pod,
+                        Kind::HPA,
+                        Kind::SCALED_OBJECT,
+                    ])
+                    .await?,
+            );
         }
         Ok(session)
     }

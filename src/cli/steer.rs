@@ -118,3 +118,18 @@ pub async fn undo(globals: &Globals, args: UndoArgs) -> Result<(), Failure> {
         format!("The template of {name} is back at revision {}.{next}", printable(&reply.revision))
     })
 }
+
+pub async fn release_autoscalers(globals: &Globals, name: String) -> Result<(), Failure> {
+    let Session { mut client, namespace, user: by, .. } = Session::open(globals).await?;
+    let request = v1::ReleaseAutoscalersRequest { namespace, name: name.clone(), by };
+    let reply = client.release_autoscalers(request).await?.into_inner();
+    output::reply(globals.output, &reply, |reply| {
+        if reply.changed {
+            format!(
+                "Released the autoscalers of {name}. They are paused again before it next takes a pod down."
+            )
+        } else {
+            format!("The autoscalers of {name} were not paused.")
+        }
+    })
+}

@@ -4,6 +4,7 @@ mod connect;
 mod decode;
 mod failure;
 mod patch;
+mod scalers;
 
 use std::time::Duration;
 
@@ -23,13 +24,14 @@ use serde_json::{Value, json};
 
 pub use connect::Connection;
 use decode::{Decode, Page, RawBudget, RawPod, RawRollout, RawSet};
+use scalers::{RawHpa, RawScaledObject};
 
 use super::{
     Change, Changes, Cluster, Error, Eviction, Key, Kind, LeaseRecord, Listing, RevisionRecord,
-    RolloutRecord, Scope, SetRecord, Version, mirror::WATCH_LENGTH,
+    RolloutRecord, ScalerRecord, Scope, SetRecord, Version, mirror::WATCH_LENGTH,
 };
 use crate::{
-    engine::{Event, Fencing, Uid},
+    engine::{Event, Fencing, ScalerKind, Uid},
     resources::RolloutStatus,
 };
 
@@ -55,6 +57,8 @@ const REVISIONS: Resource = Resource("apis/apps/v1", "controllerrevisions");
 const PODS: Resource = Resource("api/v1", "pods");
 const EVENTS: Resource = Resource("api/v1", "events");
 const BUDGETS: Resource = Resource("apis/policy/v1", "poddisruptionbudgets");
+const HPAS: Resource = Resource("apis/autoscaling/v2", "horizontalpodautoscalers");
+const SCALED_OBJECTS: Resource = Resource("apis/keda.sh/v1alpha1", "scaledobjects");
 const LEASES: Resource = Resource("apis/coordination.k8s.io/v1", "leases");
 
 impl Resource {
@@ -225,6 +229,8 @@ impl Cluster for ApiServer {
             Kind::StatefulSet => self.list_of::<RawSet>(SETS, scope).await,
             Kind::Pod => self.list_of::<RawPod>(PODS, scope).await,
             Kind::DisruptionBudget => self.list_of::<RawBudget>(BUDGETS, scope).await,
+            Kind::HPA => self.list_of::<RawHpa>(HPAS, scope).await,
+            Kind::SCALED_OBJECT => self.list_of::<RawScaledObject>(SCALED_OBJECTS, scope).await,
             Kind::Lease => self.list_of::<Lease>(LEASES, scope).await,
         }
     }
@@ -235,6 +241,10 @@ impl Cluster for ApiServer {
             Kind::StatefulSet => self.watch_of::<RawSet>(SETS, scope, version).await,
             Kind::Pod => self.watch_of::<RawPod>(PODS, scope, version).await,
             Kind::DisruptionBudget => self.watch_of::<RawBudget>(BUDGETS, scope, version).await,
+            Kind::HPA => self.watch_of::<RawHpa>(HPAS, scope, version).await,
+            Kind::SCALED_OBJECT => {
+                self.watch_of::<RawScaledObject>(SCALED_OBJECTS, scope, version).await
+            }
             Kind::Lease => self.watch_of::<Lease>(LEASES, scope, version).await,
         }
     }
@@ -303,6 +313,25 @@ impl Cluster for ApiServer {
         };
         let keep = |revision: ControllerRevision| decode::revision(revision, &set.meta.uid);
         Ok(self.pages(REVISIONS, &scope, keep).await?.0.into_iter().flatten().collect())
+    }
+
+    async fn write_scaler(
+        &self,
+        old: &ScalerRecord,
+        new: &ScalerRecord,
+    ) -> Result<ScalerRecord, Error> {
+        let (key, patch) = (&old.meta.key, Patch::Merge(scalers::patch(old, new)));
+        let request =
+            |resource: Resource| resource.beside(key).patch(&key.name, &patching(), &patch);
+        match old.kind {
+            ScalerKind::HorizontalPodAutoscaler => {
+                self.send(Call::new("patch", HPAS), request(HPAS)).await.map(RawHpa::record)
+            }
+            ScalerKind::ScaledObject => self
+                .send(Call::new("patch", SCALED_OBJECTS), request(SCALED_OBJECTS))
+                .await
+                .map(RawScaledObject::record),
+        }
     }
 
     async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error> {

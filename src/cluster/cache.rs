@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    Change, Error, Key, Kind, Listing, Object, PodRecord, RolloutRecord, Scope, SetRecord, Version,
-    table::Table,
+    Change, Error, Key, Kind, Listing, Meta, Object, PodRecord, RolloutRecord, ScalerRecord, Scope,
+    SetRecord, Version, table::Table,
 };
 use crate::{
     clock::Clock,
-    engine::{Health, Ordinal, Pod, Timestamp, Uid},
+    engine::{Health, Ordinal, Pod, ScalerKind, Timestamp, Uid},
 };
 
 /// A Rollout with all that it is about, at one moment.
@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub set: Option<Arc<SetRecord>>,
     /// The set's own pods, lowest first. Their times are by this process's clock.
     pub pods: Vec<(Ordinal, Pod)>,
+    /// Those that scale the target, and those that the Rollout holds.
+    pub scalers: Vec<Arc<ScalerRecord>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +72,8 @@ pub struct Cache {
     /// How far behind a node's clock is assumed to be, for a pod that was not seen to turn ready.
     skew: Duration,
     inner: Mutex<Inner>,
+    /// Rung by any sign that KEDA is installed.
+    pub(super) keda_sighted: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -77,6 +81,7 @@ struct Inner {
     rollouts: Table<Arc<RolloutRecord>>,
     sets: Table<Arc<SetRecord>>,
     pods: Table<Pods>,
+    scalers: BTreeMap<ScalerKind, Table<Arc<ScalerRecord>>>,
     by_target: BTreeMap<Key, BTreeSet<Key>>,
     troubles: BTreeMap<Kind, Error>,
     subscriptions: Vec<Weak<Subscription>>,
@@ -84,7 +89,7 @@ struct Inner {
 
 impl Cache {
     pub fn new(clock: Clock, skew: Duration) -> Self {
-        Self { clock, skew, inner: Mutex::default() }
+        Self { clock, skew, inner: Mutex::default(), keda_sighted: Notify::new() }
     }
 
     pub fn subscribe(&self, scope: Scope, interest: Interest) -> Arc<Subscription> {
@@ -144,7 +149,40 @@ impl Cache {
                 }
                 (*ordinal, pod)
             });
-        Some(Snapshot { pods: pods.collect(), rollout, rivals, set })
+        let is_related = |scaler: &&Arc<ScalerRecord>| {
+            scaler.target.as_ref() == Some(&rollout.target.name)
+                || holder(scaler).as_ref() == Some(key)
+        };
+        let scalers = inner.scalers_beside(key).filter(is_related).cloned().collect();
+        Some(Snapshot { pods: pods.collect(), rollout, rivals, set, scalers })
+    }
+
+    pub fn held_by(&self, rollout: &Key) -> Vec<Arc<ScalerRecord>> {
+        let inner = self.inner.lock();
+        inner
+            .scalers_beside(rollout)
+            .filter(|scaler| holder(scaler).as_ref() == Some(rollout))
+            .cloned()
+            .collect()
+    }
+
+    /// The Rollouts that some scaler's hold names, whether or not they exist.
+    pub fn holders(&self) -> Vec<Key> {
+        let inner = self.inner.lock();
+        inner
+            .scalers
+            .values()
+            .flat_map(Table::iter)
+            .filter_map(|(_, scaler)| holder(scaler))
+            .collect()
+    }
+
+    /// Takes it that nothing of a kind exists, as when its CRD has gone.
+    pub(super) fn clear_scalers(&self, kind: ScalerKind) {
+        let mut inner = self.inner.lock();
+        for (_, scaler) in inner.scalers.remove(&kind).unwrap_or_default().iter() {
+            inner.scaler_changed(scaler);
+        }
     }
 
     /// Why the cache is not following the cluster, if it is not.
@@ -188,6 +226,9 @@ impl Cache {
                 Kind::Rollout => inner.rollouts.iter().map(|(key, _)| key).collect(),
                 Kind::StatefulSet => inner.sets.iter().map(|(key, _)| key).collect(),
                 Kind::Pod => inner.pods.iter().map(|(key, _)| key).collect(),
+                Kind::Scaler(kind) => {
+                    inner.scalers.entry(kind).or_default().iter().map(|(key, _)| key).collect()
+                }
                 Kind::DisruptionBudget | Kind::Lease => Vec::new(),
             };
             groups.extend(
@@ -218,6 +259,9 @@ impl Cache {
                 Kind::Rollout => inner.rollouts.forget_versions_after(version),
                 Kind::StatefulSet => inner.sets.forget_versions_after(version),
                 Kind::Pod => inner.pods.forget_versions_after(version),
+                Kind::Scaler(kind) => {
+                    inner.scalers.entry(kind).or_default().forget_versions_after(version)
+                }
                 // A budget that was deleted meanwhile is not in the list.
                 Kind::DisruptionBudget => inner.budget_changed(&Scope::default()),
                 Kind::Lease => {}
@@ -300,6 +344,17 @@ impl Cache {
                     ..Scope::default()
                 });
             }
+            (Kind::Scaler(kind), object) => {
+                let scaler =
+                    if let Some(Object::Scaler(scaler)) = object { Some(scaler) } else { None };
+                if inner.put_scaler(kind, key, version, scaler.as_ref())
+                    && scaler.is_some_and(|scaler| {
+                        scaler.managed_by.is_some() || kind == ScalerKind::ScaledObject
+                    })
+                {
+                    self.keda_sighted.notify_one();
+                }
+            }
             (Kind::Lease, _) => {}
         }
         if changed {
@@ -324,12 +379,17 @@ impl Cache {
     }
 }
 
+fn holder(scaler: &ScalerRecord) -> Option<Key> {
+    scaler.hold.as_ref().map(|hold| scaler.meta.key.sibling(hold.rollout.clone()))
+}
+
 impl Inner {
     fn reach(&mut self, kind: Kind, version: Version) {
         match kind {
             Kind::Rollout => self.rollouts.reach(version),
             Kind::StatefulSet => self.sets.reach(version),
             Kind::Pod => self.pods.reach(version),
+            Kind::Scaler(kind) => self.scalers.entry(kind).or_default().reach(version),
             Kind::DisruptionBudget | Kind::Lease => {}
         }
     }
@@ -360,6 +420,41 @@ impl Inner {
         if let Some(new) = new {
             self.by_target.entry(new.target.clone()).or_default().insert(key.clone());
             self.target_changed(&new.target);
+        }
+    }
+
+    /// Returns whether more than its version changed. An HPA's status changes all the time.
+    fn put_scaler(
+        &mut self,
+        kind: ScalerKind,
+        key: &Key,
+        version: Version,
+        new: Option<&Arc<ScalerRecord>>,
+    ) -> bool {
+        let table = self.scalers.entry(kind).or_default();
+        let old = table.get(key).cloned();
+        let content = |scaler: &Arc<ScalerRecord>| ScalerRecord {
+            meta: Meta::default(),
+            ..ScalerRecord::clone(scaler)
+        };
+        let changed = table.update(key, version, |_| new.cloned())
+            && old.as_ref().map(content) != new.map(content);
+        if changed {
+            old.iter().chain(new).for_each(|scaler| self.scaler_changed(scaler));
+        }
+        changed
+    }
+
+    fn scalers_beside(&self, key: &Key) -> impl Iterator<Item = &Arc<ScalerRecord>> {
+        self.scalers.values().flat_map(move |table| table.beside(key))
+    }
+
+    fn scaler_changed(&self, scaler: &ScalerRecord) {
+        if let Some(target) = &scaler.target {
+            self.target_changed(&scaler.meta.key.sibling(target.clone()));
+        }
+        if let Some(holder) = holder(scaler) {
+            self.notify(&holder, Interest::Everything);
         }
     }
 

@@ -15,6 +15,8 @@ pub enum Error {
         "The Rollout CRD is not installed in this cluster. Run: rollgate crds | kubectl apply -f -"
     )]
     MissingCrd,
+    #[error("KEDA is not installed in this cluster")]
+    NoKeda,
     #[error("{0}")]
     Forbidden(String),
     /// The same request would fail again.

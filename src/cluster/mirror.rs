@@ -2,11 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::join_all};
+use futures::{
+    StreamExt,
+    future::{join_all, try_join3},
+};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use super::{Cache, Cluster, Error, Key, Kind, RolloutRecord, Scope, Snapshot, Version};
+use super::{
+    Cache, Cluster, Error, Key, Kind, Object, RolloutRecord, ScalerRecord, Scope, Snapshot, Version,
+};
 use crate::{
     clock::{Clock, backoff},
     engine::Event,
@@ -28,12 +33,13 @@ pub struct Mirror {
     pub clock: Clock,
     /// The selector is for Rollouts alone.
     pub scope: Scope,
+    controls: bool,
 }
 
 impl Mirror {
     /// For a process that takes pods down, and so distrusts the nodes' clocks.
     pub fn for_controller(cluster: Arc<dyn Cluster>, scope: Scope, clock: Clock) -> Self {
-        Self { cluster, cache: Cache::new(clock, NODE_CLOCK_SKEW), clock, scope }
+        Self { cluster, cache: Cache::new(clock, NODE_CLOCK_SKEW), clock, scope, controls: true }
     }
 
     /// For a process too short-lived to have seen any pod turn ready.
@@ -43,6 +49,7 @@ impl Mirror {
             cache: Cache::new(Clock::System, Duration::ZERO),
             clock: Clock::System,
             scope,
+            controls: false,
         }
     }
 
@@ -53,19 +60,34 @@ impl Mirror {
     ) -> Result<impl Future<Output = ()> + use<>, Error> {
         let mut watches = Vec::new();
         for &kind in kinds {
-            let (mirror, version) = (self.clone(), self.relist(kind).await?);
+            let version = match self.relist(kind).await {
+                Err(error) if self.does_without(kind, &error) => None,
+                listed => Some(listed?),
+            };
+            let mirror = self.clone();
             watches.push(async move { mirror.follow(kind, version).await });
         }
         Ok(async move { drop(join_all(watches).await) })
     }
 
-    /// Reads a Rollout, its workload and the pods from the API server.
+    /// Reads a Rollout, its workload, the pods and the autoscalers from the API server.
     pub async fn read_live(&self, key: &Key) -> Result<Option<Snapshot>, Error> {
         self.read(Kind::Rollout, &Scope::of(key)).await?;
         let Some(rollout) = self.cache.rollout(key) else { return Ok(None) };
-        let target = Scope::of(&rollout.target);
+        let namespace = Scope { namespace: Some(key.namespace.clone()), ..Scope::default() };
+        try_join3(
+            self.read(Kind::HPA, &namespace),
+            self.read(Kind::SCALED_OBJECT, &namespace),
+            self.read_workload(&rollout.target),
+        )
+        .await?;
+        Ok(self.cache.snapshot(key))
+    }
+
+    async fn read_workload(&self, key: &Key) -> Result<(), Error> {
+        let target = Scope::of(key);
         self.read(Kind::StatefulSet, &target).await?;
-        if let Some(set) = self.cache.set(&rollout.target) {
+        if let Some(set) = self.cache.set(key) {
             let selected =
                 Scope { name: None, selector: Some(set.selector.clone()), ..target.clone() };
             self.cache.absorb_listing(
@@ -74,7 +96,7 @@ impl Mirror {
                 self.cluster.list(Kind::Pod, &selected).await?,
             );
         }
-        Ok(self.cache.snapshot(key))
+        Ok(())
     }
 
     /// Reads the objects of one kind in a namespace, or with a name, from the API server.
@@ -89,7 +111,15 @@ impl Mirror {
             name: scope.name.clone(),
             ..own
         };
-        self.cache.absorb_listing(kind, &scope, self.cluster.list(kind, &scope).await?);
+        match self.cluster.list(kind, &scope).await {
+            Err(error) if self.does_without(kind, &error) => {}
+            listing => self.cache.absorb_listing(kind, &scope, listing?),
+        }
+        Ok(())
+    }
+
+    pub async fn write_scaler(&self, old: &ScalerRecord, new: &ScalerRecord) -> Result<(), Error> {
+        self.cache.absorb(Object::Scaler(Arc::new(self.cluster.write_scaler(old, new).await?)));
         Ok(())
     }
 
@@ -115,8 +145,14 @@ impl Mirror {
         Ok(version)
     }
 
-    async fn follow(&self, kind: Kind, version: Version) {
-        let (mut position, mut failures) = (Some(version), 0);
+    /// A cluster need not have KEDA, and a person at the CLI need not be allowed to see autoscalers.
+    fn does_without(&self, kind: Kind, error: &Error) -> bool {
+        *error == Error::NoKeda
+            || !self.controls && matches!((kind, error), (Kind::Scaler(_), Error::Forbidden(_)))
+    }
+
+    async fn follow(&self, kind: Kind, mut position: Option<Version>) {
+        let mut failures = 0;
         loop {
             let started = Instant::now();
             let ended = self.watch(kind, &mut position).await;
@@ -127,6 +163,15 @@ impl Mirror {
             };
             match ended {
                 Ok(()) => {}
+                Err(error) if self.does_without(kind, &error) => {
+                    position = None;
+                    self.cache.set_trouble(kind, None);
+                    if let Kind::Scaler(kind) = kind {
+                        self.cache.clear_scalers(kind);
+                    }
+                    // KEDA shows itself by making an HPA, and every rollout begins with a live read.
+                    self.cache.keda_sighted.notified().await;
+                }
                 Err(Error::Expired) => {
                     debug!(?kind, "the watch expired, so listing again");
                     position = None;

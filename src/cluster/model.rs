@@ -2,6 +2,7 @@
 //! budgets. It has no kubelet; whoever uses it plays that part.
 
 mod disruption;
+mod scalers;
 mod set_controller;
 mod world;
 
@@ -17,7 +18,7 @@ pub use world::{SetSpec, World};
 
 use super::{
     Changes, Cluster, Error, Eviction, Key, Kind, LeaseRecord, Listing, RevisionRecord,
-    RolloutRecord, Scope, SetRecord, Version, mirror::WATCH_LENGTH,
+    RolloutRecord, ScalerRecord, Scope, SetRecord, Version, mirror::WATCH_LENGTH,
 };
 use crate::{
     clock::Clock,
@@ -117,6 +118,20 @@ impl Cluster for Model {
 
     async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error> {
         Ok(self.with(|world| world.revisions(&set.meta.key)))
+    }
+
+    async fn write_scaler(
+        &self,
+        old: &ScalerRecord,
+        new: &ScalerRecord,
+    ) -> Result<ScalerRecord, Error> {
+        self.with(|world| {
+            world
+                .scaler(old.kind, &old.meta.key)
+                .filter(|stored| stored.meta == old.meta)
+                .ok_or(Error::Conflict)?;
+            Ok(world.put_scaler(new.clone()))
+        })
     }
 
     async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error> {

@@ -1,9 +1,14 @@
 //! What rollgate keeps of each kind of object: only the fields that it needs.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    engine::{Amount, Management, Note, Ordinal, Pod, Policy, Revision, Strategy, Timestamp, Uid},
+    engine::{
+        Amount, Management, Note, Ordinal, Pod, Policy, Revision, ScalerKind, Strategy, Timestamp,
+        Uid,
+    },
     resources::{FINALIZER, RolloutStatus},
 };
 
@@ -51,7 +56,13 @@ pub enum Kind {
     StatefulSet,
     Pod,
     DisruptionBudget,
+    Scaler(ScalerKind),
     Lease,
+}
+
+impl Kind {
+    pub const HPA: Self = Self::Scaler(ScalerKind::HorizontalPodAutoscaler);
+    pub const SCALED_OBJECT: Self = Self::Scaler(ScalerKind::ScaledObject);
 }
 
 /// Which objects of a kind to read. What is `None` matches all.
@@ -92,6 +103,7 @@ pub enum Object {
     Pod(Arc<PodRecord>),
     /// Only the fact that it changed matters.
     Budget(Meta),
+    Scaler(Arc<ScalerRecord>),
     Lease(LeaseRecord),
 }
 
@@ -102,6 +114,7 @@ impl Object {
             Self::Set(set) => &set.meta,
             Self::Pod(pod) => &pod.meta,
             Self::Budget(meta) => meta,
+            Self::Scaler(scaler) => &scaler.meta,
             Self::Lease(lease) => &lease.meta,
         }
     }
@@ -112,6 +125,7 @@ impl Object {
             Self::Set(_) => Kind::StatefulSet,
             Self::Pod(_) => Kind::Pod,
             Self::Budget(_) => Kind::DisruptionBudget,
+            Self::Scaler(scaler) => Kind::Scaler(scaler.kind),
             Self::Lease(_) => Kind::Lease,
         }
     }
@@ -220,4 +234,48 @@ pub struct LeaseRecord {
     /// For people to read. Expiry is never judged from these.
     pub acquired: Timestamp,
     pub renewed: Timestamp,
+}
+
+/// An HPA, or a KEDA `ScaledObject`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ScalerRecord {
+    pub meta: Meta,
+    pub kind: ScalerKind,
+    /// The `StatefulSet` that it scales, if it scales one.
+    pub target: Option<Arc<str>>,
+    /// The `ScaledObject` that an HPA belongs to.
+    pub managed_by: Option<Arc<str>>,
+    pub switches: BTreeMap<Switch, String>,
+    pub behavior: Behavior,
+    pub hold: Option<Hold>,
+}
+
+/// A field that can stop a scaler: an HPA's `selectPolicy`, or one of KEDA's annotations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Switch {
+    ScaleUp,
+    ScaleDown,
+    Paused,
+    PausedScaleIn,
+}
+
+/// An HPA's `behavior`, its switches aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Behavior {
+    Absent,
+    /// What the API server fills in once any part of it is written.
+    Default,
+    Custom,
+}
+
+/// What a pause has changed on a scaler. It is kept in an annotation there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hold {
+    pub rollout: Arc<str>,
+    /// What each switch that rollgate set was before; `None` if it was absent.
+    pub saved: BTreeMap<Switch, Option<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub added_behavior: bool,
 }

@@ -31,6 +31,13 @@ impl<T> Table<T> {
         self.entries.iter().map(|(key, (_, entry))| (key, entry))
     }
 
+    pub fn beside(&self, key: &Key) -> impl Iterator<Item = &T> {
+        let from_there = self.entries.range(key.sibling("")..);
+        from_there
+            .take_while(|(other, _)| other.namespace == key.namespace)
+            .map(|(_, (_, entry))| entry)
+    }
+
     /// Replaces an entry with what `next` makes of it, unless something as new as `version` is
     /// already known. Returns whether it did.
     pub fn update(

@@ -130,7 +130,15 @@ pub(super) struct Term<'a> {
 }
 
 impl Term<'_> {
-    /// Checked before every write, since a process that was frozen may wake in the middle of a step.
+    /// Comes before every write, since a process that was frozen may wake in the middle of a step.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.holds() {
+            Ok(())
+        } else {
+            Err(Error::Unavailable("This replica no longer holds the lease".into()))
+        }
+    }
+
     pub fn holds(&self) -> bool {
         Instant::now() < self.ends()
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::{election::Term, memory::Memory};
+use super::{election::Term, memory::Memory, orphans};
 use crate::{
+    autoscalers,
     clock::backoff,
-    cluster::{Error, Eviction, Key, Mirror, Object, RolloutRecord, Snapshot},
+    cluster::{Error, Eviction, Key, Mirror, Object, RolloutRecord, ScalerRecord, Snapshot},
     engine::{self, Action, Decision, Freshness, Phase, View},
     resources::FINALIZER,
     workloads::{self, statefulset::Driver},
@@ -26,7 +27,12 @@ pub async fn reconcile(
 ) -> Option<Instant> {
     let mut failed_before = false;
     for _ in 0..ROUNDS {
-        let snapshot = mirror.cache.snapshot(key)?;
+        let Some(snapshot) = mirror.cache.snapshot(key) else {
+            let error = orphans::release(mirror, term, key).await.err()?;
+            warn!(%error, "cannot release an autoscaler");
+            memory.failed(&error);
+            break;
+        };
         memory.forget_gone_pods(&snapshot);
         let view = workloads::view(&snapshot, &memory.evicted, memory.feedback.clone());
         let decision = engine::step(&view, mirror.clock.now());
@@ -96,7 +102,7 @@ impl Round<'_> {
         };
         let writes_status = state != *stored.state || generation != stored.observed_generation;
         if writes_status {
-            self.lead()?;
+            self.term.check()?;
             if state.message != stored.state.message {
                 info!(phase = ?state.phase, "{}", state.message.escape_debug());
             }
@@ -126,7 +132,7 @@ impl Round<'_> {
         let mut reclaiming =
             view.target.workload().is_some_and(|workload| workload.foreign_partition().is_some());
         for action in actions {
-            self.lead()?;
+            self.term.check()?;
             debug!(?action);
             match (action, &mut driver) {
                 (Action::ReadLive, _) => {
@@ -143,6 +149,15 @@ impl Round<'_> {
                     mirror
                         .cluster
                         .write_finalizers(&self.rollout, self.rollout.other_finalizers())
+                        .await?;
+                }
+                (Action::Hold { kind, name, pause }, _) => {
+                    let is_it = |scaler: &&Arc<ScalerRecord>| {
+                        scaler.kind == *kind && scaler.meta.key.name == *name
+                    };
+                    let scaler = snapshot.scalers.iter().find(is_it).ok_or(Error::Conflict)?;
+                    mirror
+                        .write_scaler(scaler, &autoscalers::held(scaler, &view.name, *pause))
                         .await?;
                 }
                 (Action::Fence(fencing), Some(driver)) => {
@@ -186,13 +201,5 @@ impl Round<'_> {
         self.rollout = Arc::new(rollout);
         self.mirror.cache.absorb(Object::Rollout(self.rollout.clone()));
         self.changed = true;
-    }
-
-    fn lead(&self) -> Result<(), Error> {
-        if self.term.holds() {
-            Ok(())
-        } else {
-            Err(Error::Unavailable("This replica no longer holds the lease".into()))
-        }
     }
 }

@@ -1,15 +1,10 @@
 //! Chooses the slots to replace next, within the budget and in order.
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 use super::{
-    Admission, AutoscalerPause, Batching, Freshness, Health, Ordinal, PodRef, Slot, Timestamp,
-    pass::Pass, types::count,
+    Admission, Batching, Freshness, Health, Ordinal, PodRef, Reason, Slot, pass::Pass, types::count,
 };
-
-/// How far the pause signal runs ahead of the first eviction, so that it can reach autoscalers
-/// through any replica first.
-const SIGNAL_LEAD: Duration = Duration::from_millis(100);
 
 /// Why a slot whose turn it is was not admitted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +14,7 @@ pub(super) enum Hold {
     Slot(Ordinal),
     /// Until a disruption budget lets this pod go.
     Refused(PodRef),
-    Autoscalers,
+    Autoscalers(Reason, String),
     ScaleDown,
     Fence,
 }
@@ -63,8 +58,8 @@ impl<'a> Pass<'a> {
         if picked.is_empty() {
             return hold;
         }
-        if !self.autoscalers_are_held() {
-            return Hold::Autoscalers;
+        if let Some(hold) = self.hold_autoscalers() {
+            return hold;
         }
         // A pod that costs no budget because it is unavailable had better still be so.
         let mut slots = picked.iter().filter_map(|pick| self.workload.slot(pick.slot));
@@ -77,24 +72,6 @@ impl<'a> Pass<'a> {
         self.state.admitted.append(&mut picked);
         self.state.admitted.sort_by_key(|admission| Reverse(admission.slot));
         hold
-    }
-
-    fn autoscalers_are_held(&mut self) -> bool {
-        if self.policy.autoscaler_pause == AutoscalerPause::None {
-            return true;
-        }
-        if !self.state.is_open() {
-            self.state.started_at = Some(self.now);
-        }
-        self.state.autoscalers.set(self.policy.autoscaler_pause, self.now);
-        let stored = self.view.state.autoscalers == self.state.autoscalers;
-        // An epoch in the future is another leader's clock, and no reason to wait.
-        let since = Timestamp::from_millis(self.state.autoscalers.epoch);
-        let leading = (since..since + SIGNAL_LEAD).contains(&self.now);
-        if leading {
-            self.wake_at(since + SIGNAL_LEAD);
-        }
-        stored && !leading
     }
 
     fn pick(&self) -> Picks {

@@ -2,7 +2,7 @@
 //! write orders it against every admission.
 
 use super::{
-    Event, Health, Ordinal, Phase, Reason, Revision, Slot, State, Step, Timestamp, View,
+    Event, Health, Ordinal, Phase, Reason, Revision, Slot, State, Step, Timestamp, View, handshake,
     pass::Pass,
     state::{Intervention, Request},
 };
@@ -13,6 +13,8 @@ pub enum Command {
     Pause { reason: String },
     Resume,
     Abort { reason: String, guard: Guard },
+    Acknowledge { subscriber: String, epoch: u64 },
+    ReleaseAutoscalers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +75,10 @@ pub fn command(
             ));
         }
         Command::Resume => return Ok(resume(view, by, now)),
+        Command::Acknowledge { subscriber, epoch } => {
+            return Ok(handshake::acknowledge(view, subscriber, *epoch));
+        }
+        Command::ReleaseAutoscalers => return handshake::release(view, by, now),
         Command::Advance(how, guard) => {
             let mut pass = guarded(view, guard, now)?;
             let event = pass.advance(*how, guard.step, by)?;

@@ -1,6 +1,8 @@
 //! What a step asks the executor to do.
 
-use super::{Amount, Note, Ordinal, State, Strategy, Timestamp, Uid};
+use std::sync::Arc;
+
+use super::{Amount, AutoscalerPause, Note, Ordinal, ScalerKind, State, Strategy, Timestamp, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
@@ -23,6 +25,12 @@ pub enum Action {
     Evict(PodRef),
     /// An eviction as a dry run.
     Probe(PodRef),
+    /// Pause an autoscaler's object this way; with `None`, put it back as it was.
+    Hold {
+        kind: ScalerKind,
+        name: Arc<str>,
+        pause: AutoscalerPause,
+    },
 }
 
 /// The update strategy and the annotation that a workload should have, for one patch.

@@ -34,8 +34,12 @@ impl Pass<'_> {
     }
 
     fn evictions(&mut self, mut fencing: Fencing, actions: &mut Vec<Action>) {
-        let slots: Vec<&Slot> =
-            self.state.admitted.iter().filter_map(|admission| self.unevicted(admission)).collect();
+        let slots: Vec<&Slot> = self
+            .state
+            .admitted
+            .iter()
+            .filter_map(|admission| self.workload.unevicted(admission))
+            .collect();
         let vanishes = |slot: &Slot| slot.pod.as_ref().is_some_and(|pod| pod.vanishes);
         let mut unfenced = 0;
         for (index, slot) in slots.iter().enumerate() {

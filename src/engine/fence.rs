@@ -131,7 +131,8 @@ impl Pass<'_> {
         }
         let passes = |slot: &&Slot| match self.state.admission(slot.ordinal) {
             Some(admission) => {
-                let stands = self.unevicted(admission).is_some() && slot.ordinal < evicted_from;
+                let stands =
+                    self.workload.unevicted(admission).is_some() && slot.ordinal < evicted_from;
                 admission.revision == *self.desired && (!stands || slot.is_on(self.desired))
             }
             None => self.is_covered(slot) && !self.behind_partition(slot),
@@ -149,7 +150,9 @@ impl Pass<'_> {
         let settled = self.state.admitted.iter().all(|admission| {
             let slot = self.workload.slot(admission.slot);
             slot.is_some_and(|slot| slot.pod.is_some() && slot.uid() != admission.pod_uid.as_ref())
-                || failed && self.is_overdue(admission.since) && self.unevicted(admission).is_none()
+                || failed
+                    && self.is_overdue(admission.since)
+                    && self.workload.unevicted(admission).is_none()
         });
         if !(failed || stopped) || !settled || !self.protected {
             return false;
@@ -170,7 +173,8 @@ impl Pass<'_> {
             let slot = self.workload.slot(admission.slot);
             admission.requested
                 && admission.revision == *self.desired
-                && (!self.is_overdue(admission.since) || self.unevicted(admission).is_some())
+                && (!self.is_overdue(admission.since)
+                    || self.workload.unevicted(admission).is_some())
                 && slot.is_some_and(|slot| {
                     slot.pod.is_none() || slot.uid() == admission.pod_uid.as_ref()
                 })

@@ -152,7 +152,7 @@ impl Pass<'_> {
         }
     }
 
-    fn notice(&mut self, notice: String) {
+    pub(super) fn notice(&mut self, notice: String) {
         let notices = &mut self.state.notices;
         if !notices.contains(&notice) {
             notices.push(notice);
@@ -214,11 +214,14 @@ impl Pass<'_> {
         let (ceiling, mut down) = (self.ceiling(), self.count(|slot| !self.available(slot)));
         let mut withdrawing = false;
         for admission in std::mem::take(&mut self.state.admitted) {
-            if let Some(slot) = self.unevicted(&admission) {
+            if let Some(slot) = self.workload.unevicted(&admission) {
                 // The eviction may have happened, with its reply lost.
                 self.need(Freshness::Live);
                 withdrawing |= slot.uid() == refused;
-                withdrawing |= self.is_aborting() && admission.revision != *self.goal();
+                // An abort may have begun or ended since, or a stray may have come up after all.
+                let is_wanted = admission.revision == *self.goal()
+                    || !self.is_aborting() && (admission.requested || !slot.is_ready());
+                withdrawing |= !is_wanted || self.autoscaler_hold().is_some();
                 if self.available(slot) {
                     down += 1;
                     withdrawing |= down > self.budget || slot.ordinal > ceiling;

@@ -1,8 +1,8 @@
 //! One decision in the making, for a workload that exists and whose revision is known.
 
 use super::{
-    Action, Admission, AutoscalerPause, Decision, Event, Freshness, Management, OnDelete, Ordinal,
-    Policy, Revision, Slot, State, Timestamp, View, Workload,
+    Action, Decision, Event, Freshness, Management, OnDelete, Ordinal, Policy, Revision, Slot,
+    State, Timestamp, View, Workload,
     types::{Budget, count},
 };
 
@@ -60,10 +60,7 @@ impl<'a> Pass<'a> {
             actions.insert(0, Action::AddFinalizer);
         }
 
-        // A pause follows the spec while it lasts. The first epoch is set here too.
-        let paused = self.state.autoscalers.paused && self.state.is_open();
-        let pause = if paused { self.policy.autoscaler_pause } else { AutoscalerPause::None };
-        self.state.autoscalers.set(pause, self.now);
+        self.review_pause();
 
         let workload = self.workload;
         for at in workload.slots.iter().filter_map(|slot| workload.available_at(slot)) {
@@ -148,13 +145,6 @@ impl<'a> Pass<'a> {
 
     pub fn behind_partition(&self, slot: &Slot) -> bool {
         self.protected && self.workload.offset(slot.ordinal) < self.partition
-    }
-
-    /// The slot of an admission, while the admitted pod has not been told to go.
-    pub fn unevicted(&self, admission: &Admission) -> Option<&'a Slot> {
-        let is_admitted =
-            |slot: &&Slot| slot.standing().is_some() && slot.uid() == admission.pod_uid.as_ref();
-        self.workload.slot(admission.slot).filter(is_admitted)
     }
 
     pub fn is_overdue(&self, since: Timestamp) -> bool {

@@ -64,6 +64,11 @@ pub fn plan(view: &View, mut now: Timestamp) -> Result<Plan, Refused> {
     view.feedback = Feedback { freshness: Freshness::Live, ..Feedback::default() };
     (view.has_finalizer, view.deleting) = (true, false);
     let mut plan = outline(&view, now)?;
+    // In this world every autoscaler stops when it is told to.
+    view.scalers.clear();
+    if let Ok(policy) = &mut view.policy {
+        Arc::make_mut(policy).subscribers.clear();
+    }
     let mut world = World { view, pods: 0 };
 
     let in_flight: Vec<_> =
@@ -161,6 +166,16 @@ fn outline(view: &View, now: Timestamp) -> Result<Plan, Refused> {
             "With onDelete: Manual every batch waits for a person, so pause steps are not used."
                 .into(),
         );
+    }
+    for scaler in view
+        .scalers
+        .iter()
+        .filter(|scaler| scaler.applies && policy.autoscaler_pause == AutoscalerPause::None)
+    {
+        warnings.push(format!(
+            "{:?} {} is not paused, so it may scale in mid-rollout.",
+            scaler.kind, scaler.name
+        ));
     }
     if workload.min_ready >= policy.progress_deadline {
         warnings.push(

@@ -19,6 +19,12 @@ pub struct Policy {
     pub on_failure: OnFailure,
     pub on_delete: OnDelete,
     pub autoscaler_pause: AutoscalerPause,
+    /// Autoscalers that must acknowledge a pause before a pod goes down.
+    pub subscribers: Vec<String>,
+    pub ack_timeout: Duration,
+    pub on_ack_timeout: OnAckTimeout,
+    /// How long a stopped rollout keeps autoscalers paused.
+    pub idle_release: Option<Duration>,
 }
 
 impl Default for Policy {
@@ -32,6 +38,10 @@ impl Default for Policy {
             on_failure: OnFailure::default(),
             on_delete: OnDelete::default(),
             autoscaler_pause: AutoscalerPause::default(),
+            subscribers: Vec::new(),
+            ack_timeout: Duration::from_secs(30),
+            on_ack_timeout: OnAckTimeout::default(),
+            idle_release: None,
         }
     }
 }
@@ -71,4 +81,11 @@ pub enum AutoscalerPause {
     Both,
     ScaleDown,
     None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnAckTimeout {
+    #[default]
+    Wait,
+    Proceed,
 }

@@ -115,18 +115,20 @@ impl<'a> Pass<'a> {
             self.state.admitted.iter().rev().min_by_key(|admission| admission.since)
         {
             let (since, slot) = (oldest.since, workload.slot(oldest.slot)?);
-            if self.is_overdue(since) && self.unevicted(oldest).is_none() {
+            if self.is_overdue(since) && self.workload.unevicted(oldest).is_none() {
                 return Some(self.fail(self.culprit(slot)));
             }
             self.wake_at(since + self.policy.progress_deadline);
             return Some((Reason::Replacing, self.replacing()));
         }
-        let syncing = |message: &str| Some((Reason::Syncing, message.to_owned()));
+
         match hold {
             Hold::Nothing | Hold::Fence => None,
             Hold::Slot(ordinal) => Some(self.wait_for(workload.slot(*ordinal)?, blocked)),
-            Hold::Autoscalers => syncing("Pausing autoscalers before the first pod goes down."),
-            Hold::ScaleDown => syncing("Letting Kubernetes scale down first."),
+            Hold::Autoscalers(reason, message) => Some((*reason, message.clone())),
+            Hold::ScaleDown => {
+                Some((Reason::Syncing, "Letting Kubernetes scale down first.".into()))
+            }
             Hold::Refused(pod) => {
                 let cause = &self.view.feedback.refusal.as_ref()?.cause;
                 let advice = if workload.slot(pod.slot)?.is_ready() {

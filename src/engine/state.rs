@@ -78,6 +78,12 @@ pub struct State {
     pub abort: Option<Intervention>,
     #[serde(default)]
     pub autoscalers: Autoscalers,
+    /// The subscribers that have stopped scaling.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub acknowledged: Vec<Acknowledgement>,
+    /// When `idleRelease` began to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_since: Option<Timestamp>,
 
     /// What Kubernetes did in this rollout that rollgate did not admit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -158,6 +164,8 @@ pub enum Reason {
     Replacing,
     SlotUnavailable,
     EvictionRefused,
+    PausingAutoscalers,
+    SubscriberSilent,
     FenceContested,
     CallFailed,
     ManualGate,
@@ -185,6 +193,8 @@ impl Reason {
             Self::Replacing
             | Self::SlotUnavailable
             | Self::EvictionRefused
+            | Self::PausingAutoscalers
+            | Self::SubscriberSilent
             | Self::FenceContested
             | Self::CallFailed
             | Self::Syncing => Phase::Progressing,
@@ -257,6 +267,12 @@ pub struct Autoscalers {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direction: Option<AutoscalerPause>,
     /// Grows with every change, and is at least the time of that change in milliseconds.
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Acknowledgement {
+    pub subscriber: String,
     pub epoch: u64,
 }
 

@@ -7,7 +7,19 @@ use super::{
 
 /// Decides what a rollout does next. Equal inputs give equal decisions.
 pub fn step(view: &View, now: Timestamp) -> Decision {
-    let (mut decision, needs) = if view.deleting { let_go(view, now) } else { steer(view, now) };
+    let (mut decision, mut needs) =
+        if view.deleting { let_go(view, now) } else { steer(view, now) };
+    // After the fence, which cannot wait, and before the Rollout goes.
+    let holds = view.scaler_actions(&decision.state);
+    if !holds.is_empty() {
+        needs = needs.max(Freshness::Followed);
+        let at = decision
+            .actions
+            .iter()
+            .take_while(|action| **action != Action::RemoveFinalizer)
+            .count();
+        decision.actions.splice(at..at, holds);
+    }
     if view.feedback.freshness < needs {
         decision = Decision { actions: vec![Action::ReadLive], ..unchanged(view) };
     }
@@ -167,7 +179,11 @@ fn announce(old: &State, decision: &mut Decision) {
     }
     let message = new.message.clone();
     events.push(match new.reason {
-        Reason::Syncing | Reason::Replacing | Reason::Paused | Reason::Aborting => return,
+        Reason::Syncing
+        | Reason::PausingAutoscalers
+        | Reason::Replacing
+        | Reason::Paused
+        | Reason::Aborting => return,
         Reason::UpToDate => Event::normal("Complete", message),
         Reason::ManualGate | Reason::TimedGate | Reason::ManualUpdate | Reason::Partitioned => {
             Event::normal(&format!("{:?}", new.reason), message)

@@ -36,6 +36,7 @@ impl Story {
             deleting: false,
             has_finalizer: true,
             target: Target::Found(workload),
+            scalers: Vec::new(),
             feedback: Feedback { freshness: Freshness::Live, ..Feedback::default() },
         };
         let mut story = Self { world: World { view, pods: 0 }, now: START };
@@ -48,7 +49,10 @@ impl Story {
     }
 
     fn with_budget(replicas: u32, budget: u32) -> Self {
-        Self::new(replicas, Policy { max_unavailable: Some(Amount::Count(budget)), ..Policy::default() })
+        Self::new(
+            replicas,
+            Policy { max_unavailable: Some(Amount::Count(budget)), ..Policy::default() },
+        )
     }
 
     fn workload(&mut self) -> &mut Workload {
@@ -71,7 +75,9 @@ impl Story {
         let word = |action: &Action| match action {
             Action::Evict(pod) => format!("evict {}", pod.slot),
             Action::Probe(pod) => format!("probe {}", pod.slot),
-            Action::Fence(Fencing { strategy: Strategy::Rolling { partition }, .. }) => format!("fence {partition}"),
+            Action::Fence(Fencing { strategy: Strategy::Rolling { partition }, .. }) => {
+                format!("fence {partition}")
+            }
             other => format!("{other:?}"),
         };
         self.decide().iter().map(word).collect::<Vec<_>>().join(", ")
@@ -81,7 +87,10 @@ impl Story {
 #[test]
 fn the_fence_follows_a_large_batch_every_five_evictions() {
     let actions = Story::with_budget(10, 7).next();
-    assert_eq!(actions, "evict 9, evict 8, evict 7, evict 6, evict 5, fence 5, evict 4, evict 3, fence 3");
+    assert_eq!(
+        actions,
+        "evict 9, evict 8, evict 7, evict 6, evict 5, fence 5, evict 4, evict 3, fence 3"
+    );
 }
 
 #[test]
@@ -129,7 +138,11 @@ fn a_pod_that_is_back_on_the_old_revision_is_evicted_again_before_the_fence_move
 
 #[test]
 fn when_sliding_an_overdue_slot_stops_the_others_too() {
-    let policy = Policy { max_unavailable: Some(Amount::Count(2)), batching: Batching::Sliding, ..Policy::default() };
+    let policy = Policy {
+        max_unavailable: Some(Amount::Count(2)),
+        batching: Batching::Sliding,
+        ..Policy::default()
+    };
     let mut story = Story::new(5, policy);
     let actions = story.decide();
     story.world.apply(&actions);
@@ -142,13 +155,27 @@ fn when_sliding_an_overdue_slot_stops_the_others_too() {
 #[test]
 fn a_plan_shows_batches_and_gates_up_to_the_partition() {
     let minute = Duration::from_mins(1);
-    let steps = vec![Step::Update(Amount::Count(1)), Step::Pause(None), Step::Update(Amount::Percent(50)), Step::Pause(Some(minute))];
-    let policy = Policy { max_unavailable: Some(Amount::Percent(25)), partition: Some(2), steps, ..Policy::default() };
+    let steps = vec![
+        Step::Update(Amount::Count(1)),
+        Step::Pause(None),
+        Step::Update(Amount::Percent(50)),
+        Step::Pause(Some(minute)),
+    ];
+    let policy = Policy {
+        max_unavailable: Some(Amount::Percent(25)),
+        partition: Some(2),
+        steps,
+        ..Policy::default()
+    };
     let plan = plan(&Story::new(10, policy).world.view, START).unwrap();
     let batches: Vec<_> = plan.batches.iter().map(|batch| &batch.slots[..]).collect();
     assert_eq!(batches, [&[9][..], &[8, 7, 6], &[5], &[4, 3, 2]]);
-    let gates: Vec<_> = plan.gates.iter().map(|gate| (gate.after_batches, gate.step, gate.kind)).collect();
-    assert_eq!(gates, [(1, 2, GateKind::Manual), (3, 4, GateKind::Timed(minute)), (4, 5, GateKind::Partition)]);
+    let gates: Vec<_> =
+        plan.gates.iter().map(|gate| (gate.after_batches, gate.step, gate.kind)).collect();
+    assert_eq!(
+        gates,
+        [(1, 2, GateKind::Manual), (3, 4, GateKind::Timed(minute)), (4, 5, GateKind::Partition)]
+    );
     assert_eq!(plan.lowest_available, 7);
 }
 
@@ -158,11 +185,19 @@ fn every_plan_replaces_each_slot_once_in_order_and_within_the_budget() {
     for _ in 0..200 {
         let (replicas, percent, partition) = (rng.u32(0..30), rng.u8(0..=100), rng.u32(0..4));
         let steps = vec![Step::Update(Amount::Count(rng.u32(0..5))), Step::Pause(None)];
-        let policy = Policy { max_unavailable: Some(Amount::Percent(percent)), partition: Some(partition), steps, ..Policy::default() };
+        let policy = Policy {
+            max_unavailable: Some(Amount::Percent(percent)),
+            partition: Some(partition),
+            steps,
+            ..Policy::default()
+        };
         let plan = plan(&Story::new(replicas, policy.clone()).world.view, START).unwrap();
         let budget = (replicas * u32::from(percent)).div_ceil(100).max(1) as usize;
         let order: Vec<_> = plan.batches.iter().flat_map(|batch| batch.slots.clone()).collect();
         assert_eq!(order, (partition..replicas).rev().collect::<Vec<_>>(), "{replicas} {policy:?}");
-        assert!(plan.batches.iter().all(|batch| batch.slots.len() <= budget), "{replicas} {policy:?}");
+        assert!(
+            plan.batches.iter().all(|batch| batch.slots.len() <= budget),
+            "{replicas} {policy:?}"
+        );
     }
 }

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Ordinal, Policy, Revision, State, Timestamp, Uid, types::count};
+use super::{
+    Admission, Amount, AutoscalerPause, Ordinal, Policy, Revision, State, Timestamp, Uid,
+    types::count,
+};
 
 #[derive(Clone, Debug)]
 pub struct View {
@@ -17,6 +20,7 @@ pub struct View {
     pub deleting: bool,
     pub has_finalizer: bool,
     pub target: Target,
+    pub scalers: Vec<Scaler>,
     pub feedback: Feedback,
 }
 
@@ -80,6 +84,13 @@ impl Workload {
 
     pub fn slot(&self, ordinal: Ordinal) -> Option<&Slot> {
         self.slots.get(self.offset(ordinal) as usize).filter(|slot| slot.ordinal == ordinal)
+    }
+
+    /// The slot of an admission, while the admitted pod has not been told to go.
+    pub(super) fn unevicted(&self, admission: &Admission) -> Option<&Slot> {
+        let is_admitted =
+            |slot: &&Slot| slot.standing().is_some() && slot.uid() == admission.pod_uid.as_ref();
+        self.slot(admission.slot).filter(is_admitted)
     }
 
     pub fn pod_name(&self, ordinal: Ordinal) -> String {
@@ -203,6 +214,29 @@ pub enum Health {
     /// Crashing, or not started.
     Down,
     Terminating,
+}
+
+/// An autoscaler that is paused by writing to its object.
+#[derive(Clone, Debug)]
+pub struct Scaler {
+    pub kind: ScalerKind,
+    pub name: Arc<str>,
+    /// It scales the target.
+    pub applies: bool,
+    /// It applies, and is not one that KEDA manages.
+    pub writable: bool,
+    /// It bears this Rollout's hold.
+    pub ours: bool,
+    /// The pauses for which it needs no write.
+    pub settled: Vec<AutoscalerPause>,
+    /// The pauses that are in effect.
+    pub stopped: Vec<AutoscalerPause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ScalerKind {
+    HorizontalPodAutoscaler,
+    ScaledObject,
 }
 
 /// How this process's last reads and writes for the Rollout ended.

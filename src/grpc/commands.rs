@@ -41,8 +41,10 @@ impl Service {
     ) -> Result<(Snapshot, bool), Status> {
         retry_conflicts(|tries| async move {
             // A busy leader writes the status often. Reading the Rollout alone is quick enough to
-            // get in between, and a pause depends on nothing else.
-            let mut snapshot = if tries > 0 && matches!(command, Command::Pause { .. }) {
+            // get in between, and these two depend on nothing else.
+            let mut snapshot = if tries > 0
+                && matches!(command, Command::Pause { .. } | Command::Acknowledge { .. })
+            {
                 self.mirror.read(Kind::Rollout, &Scope::of(key)).await.map_err(failed)?;
                 self.mirror.cache.snapshot(key).ok_or_else(|| self.not_found(key))?
             } else {

@@ -2,10 +2,10 @@
 
 use crate::{
     autoscalers::Signal,
-    cluster::{RolloutRecord, Snapshot},
+    cluster::Snapshot,
     engine::{
-        self, AutoscalerPause, Batching, GateKind, Health, Intervention, Outcome, Phase, Plan,
-        Slot, State, Timestamp, Workload,
+        self, Autoscaler, AutoscalerPause, AutoscalerState, Batching, GateKind, Health,
+        Intervention, Outcome, Phase, Plan, Slot, State, Timestamp, View, Workload,
     },
     resources::TARGET_KIND,
     v1, workloads,
@@ -66,12 +66,14 @@ pub fn rollout(snapshot: &Snapshot, now: Timestamp) -> v1::Rollout {
         autoscaler_pause: Some(signal(&Signal::of(record))),
         notices: state.notices.clone(),
         history: history.collect(),
+        autoscalers: autoscalers(&view),
     }
 }
 
-/// A list reads no pods, so its counts are the leader's.
+/// A list reads no pods and no autoscalers, so its counts are the leader's.
 pub fn listed(snapshot: &Snapshot, now: Timestamp) -> v1::Rollout {
     let (mut rollout, state) = (rollout(snapshot, now), &snapshot.rollout.status.state);
+    rollout.autoscalers.clear();
     for target in &mut rollout.targets {
         (target.updated, target.available, target.slots) =
             (state.updated, state.available, Vec::new());
@@ -147,10 +149,28 @@ pub fn signal(signal: &Signal) -> v1::AutoscalerPause {
         paused: signal.state.paused,
         direction: direction(signal.state.direction.unwrap_or(AutoscalerPause::None)),
         epoch: signal.state.epoch,
+        awaiting: signal.awaiting.clone(),
     }
 }
 
-pub fn plan(rollout: &RolloutRecord, plan: Plan) -> v1::WorkloadPlan {
+fn autoscalers(view: &View) -> Vec<v1::Autoscaler> {
+    let convert = |autoscaler: Autoscaler| v1::Autoscaler {
+        kind: autoscaler.kind.map_or("Subscriber".into(), |kind| format!("{kind:?}")),
+        name: autoscaler.name.to_string(),
+        state: match autoscaler.state {
+            AutoscalerState::Active => v1::AutoscalerState::Active,
+            AutoscalerState::Pausing => v1::AutoscalerState::Pausing,
+            AutoscalerState::Paused => v1::AutoscalerState::Paused,
+            AutoscalerState::Releasing => v1::AutoscalerState::Releasing,
+            AutoscalerState::PausedByOwner => v1::AutoscalerState::PausedByOwner,
+        }
+        .into(),
+    };
+    view.autoscalers().into_iter().map(convert).collect()
+}
+
+pub fn plan(snapshot: &Snapshot, plan: Plan) -> v1::WorkloadPlan {
+    let rollout = &snapshot.rollout;
     let gates = plan.gates.iter().map(|gate| {
         let (kind, duration) = match gate.kind {
             GateKind::Manual => (v1::GateKind::Manual, None),
@@ -187,5 +207,6 @@ pub fn plan(rollout: &RolloutRecord, plan: Plan) -> v1::WorkloadPlan {
         lowest_available: plan.lowest_available,
         autoscaler_pause: direction(plan.autoscaler_pause),
         warnings: plan.warnings,
+        autoscalers: autoscalers(&workloads::plain_view(snapshot)),
     }
 }

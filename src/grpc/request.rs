@@ -1,11 +1,15 @@
 //! Checks what callers send, and turns failures into status codes.
 
+use std::sync::Arc;
+
 use tonic::Status;
 
 use crate::{
     cluster::{Error, Key, Scope},
     engine::{Guard, Refused, Revision},
+    resources::TARGET_KIND,
     text::printable,
+    v1,
 };
 
 const BY_LIMIT: usize = 256;
@@ -56,6 +60,16 @@ pub fn scope(namespace: &str, name: &str) -> Result<Scope, Status> {
     }
 }
 
+/// The name of a target that a stream is narrowed to.
+pub fn target(target: &v1::Target) -> Result<Arc<str>, Status> {
+    if !target.kind.is_empty() && target.kind != TARGET_KIND {
+        return Err(Status::invalid_argument(format!(
+            "A target's kind is {TARGET_KIND}, or left empty."
+        )));
+    }
+    check("target name", &target.name, 253, true).map(|()| target.name.as_str().into())
+}
+
 pub fn guard(revision: &str, step: Option<u32>) -> Result<Guard, Status> {
     if step == Some(0) {
         return Err(Status::invalid_argument("Steps count from 1."));
@@ -93,7 +107,7 @@ pub fn failed(error: Error) -> Status {
         Error::Conflict | Error::Expired => {
             Status::aborted("The Rollout kept changing during the call. Try again.")
         }
-        Error::MissingCrd | Error::Refused(_) | Error::Rejected(_) => {
+        Error::MissingCrd | Error::NoKeda | Error::Refused(_) | Error::Rejected(_) => {
             Status::failed_precondition(error.to_string())
         }
         Error::Forbidden(cause) => Status::permission_denied(cause),

@@ -11,6 +11,7 @@ use super::{
     streams::Stream,
 };
 use crate::{
+    autoscalers::Signal,
     cluster::{Key, Kind, Mirror, Snapshot},
     engine::{self, Advance, Command},
     v1::{self, advance_request::Mode, rollout_service_server::RolloutService},
@@ -73,7 +74,7 @@ impl RolloutService for Service {
         let planned = tokio::task::spawn_blocking(move || planner(&view, now)).await;
         let plan =
             planned.map_err(|error| Status::internal(error.to_string()))?.map_err(refused)?;
-        Ok(Response::new(v1::PlanResponse { plans: vec![convert::plan(&snapshot.rollout, plan)] }))
+        Ok(Response::new(v1::PlanResponse { plans: vec![convert::plan(&snapshot, plan)] }))
     }
 
     async fn advance(&self, request: Request<v1::AdvanceRequest>) -> Reply<v1::AdvanceResponse> {
@@ -177,8 +178,47 @@ impl RolloutService for Service {
         request: Request<v1::WatchAutoscalerPauseRequest>,
     ) -> Reply<Self::WatchAutoscalerPauseStream> {
         let request = request.into_inner();
-        self.pause_stream(&request::scope(&request.namespace, &request.name)?)
-            .await
-            .map(Response::new)
+        let scope = request::scope(&request.namespace, &request.name)?;
+        let target = request.target.as_ref().map(request::target).transpose()?;
+        self.pause_stream(&scope, target).await.map(Response::new)
+    }
+
+    async fn acknowledge_pause(
+        &self,
+        request: Request<v1::AcknowledgePauseRequest>,
+    ) -> Reply<v1::AcknowledgePauseResponse> {
+        let v1::AcknowledgePauseRequest { namespace, name, subscriber, epoch } =
+            request.into_inner();
+        let key = request::key(&namespace, &name)?;
+        if subscriber.is_empty() || epoch == 0 {
+            return Err(Status::invalid_argument(
+                "The subscriber and the signal's epoch are required.",
+            ));
+        }
+        let (snapshot, _) = self
+            .command(&key, &Command::Acknowledge { subscriber: subscriber.clone(), epoch }, "")
+            .await?;
+        let state = &snapshot.rollout.status.state;
+        let counted = epoch == state.autoscalers.epoch
+            && state
+                .acknowledged
+                .iter()
+                .any(|ack| ack.subscriber == subscriber && ack.epoch == epoch);
+        let signal = Some(convert::signal(&Signal::of(&snapshot.rollout)));
+        Ok(Response::new(v1::AcknowledgePauseResponse { counted, signal }))
+    }
+
+    async fn release_autoscalers(
+        &self,
+        request: Request<v1::ReleaseAutoscalersRequest>,
+    ) -> Reply<v1::ReleaseAutoscalersResponse> {
+        let request = request.into_inner();
+        let key = request::key(&request.namespace, &request.name)?;
+        let (snapshot, changed) =
+            self.command(&key, &Command::ReleaseAutoscalers, &request::by(&request.by)?).await?;
+        Ok(Response::new(v1::ReleaseAutoscalersResponse {
+            rollout: Some(self.describe(&snapshot)),
+            changed,
+        }))
     }
 }

@@ -1,7 +1,7 @@
 //! The two server streams. Each is computed from the cache as it is read, so a slow reader gets the
 //! latest state and holds no one up.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
@@ -51,13 +51,15 @@ impl Service {
     pub(super) async fn pause_stream(
         &self,
         scope: &Scope,
+        target: Option<Arc<str>>,
     ) -> Result<Stream<v1::WatchAutoscalerPauseResponse>, Status> {
         if let Some(namespace) = &scope.namespace {
             self.check_watched(namespace)?;
         }
         // This replica's watch may be behind the one that the client has just left.
         self.mirror.read(Kind::Rollout, scope).await.map_err(failed)?;
-        let start = (self.clone(), Signals::new(self.mirror.clone(), scope), None::<Instant>);
+        let start =
+            (self.clone(), Signals::new(self.mirror.clone(), scope, target), None::<Instant>);
         let events =
             stream::try_unfold(start, |(service, mut signals, mut heartbeat)| async move {
                 let event = loop {

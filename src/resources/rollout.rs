@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{RolloutStatus, schema};
-use crate::engine::{Amount, AutoscalerPause, Batching, OnDelete, OnFailure, Policy, Step};
+use crate::engine::{
+    Amount, AutoscalerPause, Batching, OnAckTimeout, OnDelete, OnFailure, Policy, Step,
+};
 
 pub const TARGET_KIND: &str = "StatefulSet";
 
@@ -105,11 +107,27 @@ struct PauseSpec {
     duration: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct Autoscaling {
     /// Which way scaling is paused during a rollout. Defaults to Both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pause: Option<AutoscalerPause>,
+    /// External autoscalers that must acknowledge a pause before a pod goes down.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(regex(pattern = r"^[A-Za-z0-9][-A-Za-z0-9_.:/@]{0,127}$")), extend("x-kubernetes-list-type" = "set"))]
+    subscribers: Vec<String>,
+    /// How long subscribers get to acknowledge. Defaults to 30s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    ack_timeout: Option<String>,
+    /// When a subscriber stays silent: Wait (the default) takes no pod down, and Proceed goes on without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on_ack_timeout: Option<OnAckTimeout>,
+    /// Release autoscalers after this long at a gate, paused or failed. They are paused again before the next pod goes down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    idle_release: Option<String>,
 }
 
 impl RolloutSpec {
@@ -123,7 +141,9 @@ impl RolloutSpec {
             .iter()
             .enumerate()
             .map(|(index, step)| step.read(&format!("spec.steps[{index}]")));
-        let deadline = spec.progress_deadline.map(|text| duration(&text, "spec.progressDeadline"));
+        let optional =
+            |text: Option<String>, field| text.map(|text| duration(&text, field)).transpose();
+        let autoscaling = spec.autoscaling.unwrap_or_default();
         Ok(Policy {
             max_unavailable: spec
                 .max_unavailable
@@ -132,13 +152,16 @@ impl RolloutSpec {
             partition: spec.partition,
             batching: spec.batching.unwrap_or_default(),
             steps: steps.collect::<Result<_, _>>()?,
-            progress_deadline: deadline.transpose()?.unwrap_or(defaults.progress_deadline),
+            progress_deadline: optional(spec.progress_deadline, "spec.progressDeadline")?
+                .unwrap_or(defaults.progress_deadline),
             on_failure: spec.on_failure.unwrap_or_default(),
             on_delete: spec.on_delete.unwrap_or_default(),
-            autoscaler_pause: spec
-                .autoscaling
-                .and_then(|autoscaling| autoscaling.pause)
-                .unwrap_or_default(),
+            autoscaler_pause: autoscaling.pause.unwrap_or_default(),
+            subscribers: autoscaling.subscribers,
+            ack_timeout: optional(autoscaling.ack_timeout, "spec.autoscaling.ackTimeout")?
+                .unwrap_or(defaults.ack_timeout),
+            on_ack_timeout: autoscaling.on_ack_timeout.unwrap_or_default(),
+            idle_release: optional(autoscaling.idle_release, "spec.autoscaling.idleRelease")?,
         })
     }
 

@@ -7,8 +7,8 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use rollgate::internals::{
     Change, Changes, Clock, Cluster, Error, Event, Eviction, Fencing, Health, Key, Kind,
-    LeaseRecord, Listing, Object, RevisionRecord, RolloutRecord, RolloutStatus, Scope, SetRecord,
-    Timestamp, Uid, Version,
+    LeaseRecord, Listing, Object, RevisionRecord, RolloutRecord, RolloutStatus, ScalerRecord,
+    Scope, SetRecord, Timestamp, Uid, Version,
 };
 use tokio::{
     sync::Notify,
@@ -298,6 +298,15 @@ impl Cluster for Link {
 
     async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error> {
         self.sim.model.revisions(set).await
+    }
+
+    async fn write_scaler(
+        &self,
+        old: &ScalerRecord,
+        new: &ScalerRecord,
+    ) -> Result<ScalerRecord, Error> {
+        let (old, new) = (old.clone(), new.clone());
+        self.write(true, move |sim| at_once(sim.model.write_scaler(&old, &new))).await
     }
 
     async fn write_lease(&self, lease: &LeaseRecord) -> Result<LeaseRecord, Error> {

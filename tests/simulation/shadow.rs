@@ -57,9 +57,9 @@ impl Shadow {
             Object::Rollout(rollout) => self.rollout = exists.then(|| rollout.clone()),
             Object::Set(set) => self.set = exists.then(|| set.clone()),
             Object::Pod(record) => {
-                let min_ready = self.set.as_ref().map(|set| set.min_ready).unwrap_or_default();
                 let slot = self.slots.entry(record.meta.key.slot().unwrap().1).or_default();
-                if slot.is_available(min_ready, now) {
+                // Whoever has not seen this change may take a ready pod to have become available.
+                if slot.is_available(Duration::ZERO, now) {
                     (slot.down_since, slot.evicted) = (record.meta.version, by_rollgate);
                 }
                 slot.pods += u32::from(slot.pod.is_none());

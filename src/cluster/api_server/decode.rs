@@ -54,7 +54,7 @@ impl TryFrom<String> for RawVersion {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct RawMeta {
+pub struct RawMeta {
     namespace: String,
     name: String,
     uid: Uid,
@@ -70,7 +70,9 @@ struct RawMeta {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct RawOwner {
+pub struct RawOwner {
+    pub kind: String,
+    pub name: String,
     uid: Uid,
     controller: bool,
 }
@@ -83,7 +85,15 @@ struct RawLabels {
 }
 
 impl RawMeta {
-    fn meta(&self) -> Meta {
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(name).map(String::as_str)
+    }
+
+    pub fn controller(&self) -> Option<&RawOwner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    pub fn meta(&self) -> Meta {
         Meta {
             key: Key::new(&self.namespace, &self.name),
             uid: self.uid.clone(),
@@ -158,8 +168,7 @@ impl RawSet {
         let number =
             |value: &Value| value.as_u64().and_then(|number| number.try_into().ok()).unwrap_or(0);
         let rolling = &spec.update_strategy["rollingUpdate"];
-        let note =
-            metadata.annotations.as_ref().and_then(|annotations| annotations.get(ANNOTATION));
+        let note = metadata.annotation(ANNOTATION);
         SetRecord {
             meta: metadata.meta(),
             generation: metadata.generation,
@@ -320,8 +329,8 @@ impl Decode for RawPod {
                 || self.spec.termination_grace_period_seconds == Some(0)
                 || matches!(self.status.phase.as_str(), "Succeeded" | "Failed"),
         };
-        let owner = self.metadata.owner_references.into_iter().find(|owner| owner.controller);
-        Object::Pod(Arc::new(PodRecord { meta, owner: owner.map(|owner| owner.uid), pod }))
+        let owner = self.metadata.controller().map(|owner| owner.uid.clone());
+        Object::Pod(Arc::new(PodRecord { meta, owner, pod }))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::core::Status;
 
-use super::{Call, Error, ROLLOUTS};
+use super::{Call, Error, ROLLOUTS, SCALED_OBJECTS};
 use crate::text::root_cause;
 
 pub fn timed_out(address: &str, deadline: Duration) -> Error {
@@ -45,6 +45,7 @@ fn answered(call: Call, status: &Status) -> Error {
     match status.code {
         500 if message.contains("more than one PodDisruptionBudget") => Error::too_many_budgets(),
         404 if resource == ROLLOUTS && !names_object => Error::MissingCrd,
+        404 if resource == SCALED_OBJECTS && !names_object => Error::NoKeda,
         404 if verb != "list" && (verb != "create" || !subresource.is_empty()) => Error::Conflict,
         409 => Error::Conflict,
         // This is all that the server says when the `test` of a JSON patch fails.

@@ -15,9 +15,9 @@ use crate::{
     clock::Clock,
     cluster::{
         Change, Error, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord, RevisionRecord,
-        RolloutRecord, Scope, SetRecord, Version,
+        RolloutRecord, ScalerRecord, Scope, SetRecord, Version,
     },
-    engine::{Event, Health, Management, Pod, Revision, Strategy},
+    engine::{Event, Health, Management, Pod, Revision, ScalerKind, Strategy},
     resources::{RolloutSpec, RolloutStatus},
     text::digest,
 };
@@ -70,6 +70,7 @@ pub struct World {
     pub(super) pods: BTreeMap<Key, Arc<PodRecord>>,
     /// With how many healthy pods each last counted.
     pub(super) budgets: BTreeMap<Key, (DisruptionBudget, u32)>,
+    pub(super) scalers: BTreeMap<(ScalerKind, Key), Arc<ScalerRecord>>,
     leases: BTreeMap<Key, LeaseRecord>,
     events: VecDeque<(Key, Event)>,
     log: VecDeque<Change>,
@@ -86,6 +87,7 @@ impl World {
             sets: BTreeMap::new(),
             pods: BTreeMap::new(),
             budgets: BTreeMap::new(),
+            scalers: BTreeMap::new(),
             leases: BTreeMap::new(),
             events: VecDeque::new(),
             log: VecDeque::new(),
@@ -107,7 +109,7 @@ impl World {
         }
     }
 
-    fn touch(&mut self, meta: &mut Meta) {
+    pub(super) fn touch(&mut self, meta: &mut Meta) {
         self.version += 1;
         meta.version = self.version;
     }
@@ -142,6 +144,13 @@ impl World {
                 .budgets
                 .keys()
                 .map(|key| Object::Budget(Meta { key: key.clone(), ..Meta::default() }))
+                .collect(),
+            Kind::Scaler(kind) => self
+                .scalers
+                .values()
+                .filter(|scaler| scaler.kind == kind)
+                .cloned()
+                .map(Object::Scaler)
                 .collect(),
             Kind::Lease => self.leases.values().cloned().map(Object::Lease).collect(),
         };

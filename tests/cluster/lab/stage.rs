@@ -325,8 +325,11 @@ impl Stage {
 
     /// Follows the autoscaler signal of `web` from now on, through the last replica.
     pub async fn signals(&self) -> Signals {
-        let request =
-            v1::WatchAutoscalerPauseRequest { namespace: self.namespace(), name: "web".into() };
+        let request = v1::WatchAutoscalerPauseRequest {
+            namespace: self.namespace(),
+            name: "web".into(),
+            target: None,
+        };
         Signals(self.client().await.watch_autoscaler_pause(request).await.unwrap().into_inner())
     }
 }

@@ -1,0 +1,126 @@
+//! Reads HPAs and KEDA `ScaledObject`s as one kind of record, and writes their switches.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::decode::{Decode, RawMeta};
+use crate::{
+    cluster::{Behavior, Object, ScalerRecord, Switch},
+    engine::ScalerKind,
+    resources::{HOLD_ANNOTATION, TARGET_KIND},
+};
+
+const HPA_SWITCHES: [(Switch, &str); 2] =
+    [(Switch::ScaleUp, "scaleUp"), (Switch::ScaleDown, "scaleDown")];
+const KEDA_SWITCHES: [(Switch, &str); 2] = [
+    (Switch::Paused, "autoscaling.keda.sh/paused"),
+    (Switch::PausedScaleIn, "autoscaling.keda.sh/paused-scale-in"),
+];
+
+#[derive(Clone)]
+pub struct RawScaler<const KEDA: bool>(RawObject);
+
+impl<'de, const KEDA: bool> Deserialize<'de> for RawScaler<KEDA> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        RawObject::deserialize(deserializer).map(Self)
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct RawObject {
+    metadata: RawMeta,
+    spec: RawSpec,
+}
+
+pub type RawHpa = RawScaler<false>;
+pub type RawScaledObject = RawScaler<true>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawSpec {
+    scale_target_ref: Value,
+    behavior: Value,
+}
+
+/// Whether this is, `selectPolicy` aside, what the API server fills into an empty `behavior`.
+fn is_default(behavior: &Value) -> bool {
+    let mut behavior = behavior.clone();
+    for (_, direction) in HPA_SWITCHES {
+        behavior
+            .get_mut(direction)
+            .and_then(Value::as_object_mut)
+            .map(|rules| rules.remove("selectPolicy"));
+    }
+    let policy = |kind, value| json!({"type": kind, "value": value, "periodSeconds": 15});
+    behavior
+        == json!({
+            "scaleUp": {"stabilizationWindowSeconds": 0, "policies": [policy("Pods", 4), policy("Percent", 100)]},
+            "scaleDown": {"policies": [policy("Percent", 100)]},
+        })
+}
+
+impl<const KEDA: bool> RawScaler<KEDA> {
+    pub fn record(self) -> ScalerRecord {
+        let RawObject { metadata, spec } = self.0;
+        let target = &spec.scale_target_ref;
+        let in_apps = target["apiVersion"]
+            .as_str()
+            .is_none_or(|version| version.is_empty() || version.starts_with("apps/"));
+        let is_set = in_apps
+            && target["kind"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case(TARGET_KIND));
+        let switches = if KEDA {
+            KEDA_SWITCHES.map(|(switch, name)| (switch, metadata.annotation(name)))
+        } else {
+            HPA_SWITCHES
+                .map(|(switch, name)| (switch, spec.behavior[name]["selectPolicy"].as_str()))
+        };
+        ScalerRecord {
+            meta: metadata.meta(),
+            kind: if KEDA { ScalerKind::ScaledObject } else { ScalerKind::HorizontalPodAutoscaler },
+            target: target["name"].as_str().filter(|_| is_set).map(Into::into),
+            managed_by: metadata
+                .controller()
+                .filter(|owner| !KEDA && owner.kind == "ScaledObject")
+                .map(|owner| owner.name.as_str().into()),
+            switches: switches
+                .into_iter()
+                .filter_map(|(switch, value)| Some((switch, value?.into())))
+                .collect(),
+            behavior: match &spec.behavior {
+                Value::Null if !KEDA => Behavior::Absent,
+                behavior if is_default(behavior) => Behavior::Default,
+                _ => Behavior::Custom,
+            },
+            hold: metadata
+                .annotation(HOLD_ANNOTATION)
+                .and_then(|text| serde_json::from_str(text).ok()),
+        }
+    }
+}
+
+impl<const KEDA: bool> Decode for RawScaler<KEDA> {
+    fn decode(self) -> Object {
+        Object::Scaler(Arc::new(self.record()))
+    }
+}
+
+/// A merge patch of what differs, conditional on the version.
+pub fn patch(old: &ScalerRecord, new: &ScalerRecord) -> Value {
+    let hold = new.hold.as_ref().map(|hold| json!(hold).to_string());
+    let mut patch = json!({"metadata": {"resourceVersion": old.meta.version.to_string(), "annotations": {HOLD_ANNOTATION: hold}}});
+    let changed =
+        |(switch, _): &(Switch, &str)| old.switches.get(switch) != new.switches.get(switch);
+    for (switch, name) in KEDA_SWITCHES.into_iter().filter(changed) {
+        patch["metadata"]["annotations"][name] = json!(new.switches.get(&switch));
+    }
+    for (switch, name) in HPA_SWITCHES.into_iter().filter(changed) {
+        patch["spec"]["behavior"][name]["selectPolicy"] = json!(new.switches.get(&switch));
+    }
+    if (old.behavior, new.behavior) == (Behavior::Default, Behavior::Absent) {
+        patch["spec"]["behavior"] = Value::Null;
+    }
+    patch
+}
