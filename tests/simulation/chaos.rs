@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use rollgate::{
-    internals::{DisruptionBudget, Eviction, Health, Management, SetSpec, Strategy},
+    internals::{DisruptionBudget, Eviction, Health, Management, ScalerKind, SetSpec, Strategy},
     v1::advance_request::Mode,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
+    autoscalers::{self, SUBSCRIBER},
     link::{Faults, Sabotage},
     operator::{Call, Operator},
     promises::CLOCK_SKEW,
@@ -35,6 +36,10 @@ pub const MUST_REACH: &[&str] = &[
     "fault: second leader",
     "call: undo",
     "call: repair",
+    "call: acknowledge",
+    "call: acknowledge an old epoch",
+    "call: release autoscalers",
+    "reason SubscriberSilent",
     "no faults",
 ];
 
@@ -44,6 +49,9 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, tracing: bool) -> Outcome {
         let set = random_set(sim, calm);
         sim.note(|| format!("{set:?}"));
         sim.edit(|world| world.create_set(&web(), &set));
+        if sim.chance(60) {
+            autoscalers::apply(sim, random_scaler(sim));
+        }
         sim.keep_replica('a', Duration::ZERO);
         sim.keep_replica('b', CLOCK_SKEW * sim.pick(0..2));
         let mut operator = Operator::new(sim, random_spec(sim));
@@ -103,6 +111,10 @@ fn one_of<T: Clone>(sim: &Sim, choices: &[T]) -> T {
     choices[sim.state().rng.usize(..choices.len())].clone()
 }
 
+fn random_scaler(sim: &Sim) -> ScalerKind {
+    one_of(sim, &[ScalerKind::HorizontalPodAutoscaler, ScalerKind::ScaledObject])
+}
+
 fn random_set(sim: &Sim, calm: bool) -> SetSpec {
     SetSpec {
         replicas: one_of(sim, &[1, 2, 3, 3, 4, 5, 5, 8]),
@@ -134,7 +146,13 @@ fn random_spec(sim: &Sim) -> Value {
         "progressDeadline": one_of(sim, &["10s", "30s", "10m"]),
         "onFailure": one_of(sim, &["Halt", "Halt", "Abort"]),
         "onDelete": one_of(sim, &["Manual", "Automatic"]),
-        "autoscaling": {"pause": one_of(sim, &["Both", "Both", "ScaleDown", "None"])},
+        "autoscaling": {
+            "pause": one_of(sim, &["Both", "Both", "ScaleDown", "None"]),
+            "subscribers": one_of(sim, &[&[][..], &[SUBSCRIBER]]),
+            "ackTimeout": "10s",
+            "onAckTimeout": one_of(sim, &["Wait", "Proceed"]),
+            "idleRelease": one_of(sim, &[None, None, Some("5s")]),
+        },
     })
 }
 
@@ -166,6 +184,7 @@ async fn random_event(operator: &mut Operator) {
         31..40 => ("call: resume", Call::Resume),
         40..44 => ("call: abort", Call::Abort),
         44..47 => ("call: undo", Call::Undo),
+        47..50 => ("call: release autoscalers", Call::ReleaseAutoscalers),
         _ => return random_change(operator, ordinal),
     };
     if operator.call(call).await {
@@ -178,7 +197,15 @@ fn random_change(operator: &mut Operator, ordinal: u32) {
     let edit_set = |edit: &dyn Fn(&mut rollgate::internals::SetRecord)| {
         drop(sim.edit(|world| world.edit_set(&web(), edit)))
     };
-    match sim.pick(0..100) {
+    match sim.pick(0..112) {
+        100..110 => {
+            sim.reach("event: autoscaler created, synced or replaced");
+            autoscalers::apply(&sim, random_scaler(&sim));
+        }
+        110.. => {
+            sim.reach("event: Rollout deleted by force");
+            operator.force_delete();
+        }
         0..22 => {
             sim.reach("event: template change or revert");
             operator.push(one_of(&sim, &["v1", "v1", "v2", "v3", "v4", "bad1", "bad2"]));

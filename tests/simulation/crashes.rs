@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use libtest_mimic::{Failed, Trial};
-use rollgate::internals::{Health, Management, Reason, SetSpec, Strategy};
+use rollgate::internals::{Health, Management, Reason, ScalerKind, SetSpec, Strategy};
 use serde_json::json;
 
 use crate::{
+    autoscalers::{self, SUBSCRIBER},
     operator::{Call, Operator},
     world::{Sim, simulate, web},
 };
@@ -21,9 +22,10 @@ enum Flow {
     Repair,
     DeleteAtRest,
     DeleteAtGate,
+    VanishAtGate,
 }
 
-const FLOWS: [Flow; 8] = [
+const FLOWS: [Flow; 9] = [
     Flow::Adopt,
     Flow::Rollout,
     Flow::Gate,
@@ -32,6 +34,7 @@ const FLOWS: [Flow; 8] = [
     Flow::Repair,
     Flow::DeleteAtRest,
     Flow::DeleteAtGate,
+    Flow::VanishAtGate,
 ];
 
 /// Seeds vary the timing around each crash point.
@@ -84,14 +87,18 @@ async fn play(sim: &Arc<Sim>, flow: Flow, management: Management) {
         vanishing: false,
     };
     sim.edit(|world| world.create_set(&web(), &set));
+    autoscalers::apply(sim, ScalerKind::HorizontalPodAutoscaler);
+    autoscalers::apply(sim, ScalerKind::ScaledObject);
     sim.keep_replica('a', Duration::ZERO);
     let steps = if matches!(flow, Flow::Rollout) {
         json!([])
     } else {
         json!([{"update": 2}, {"pause": {}}])
     };
-    let mut operator =
-        Operator::new(sim, json!({"maxUnavailable": 2, "partition": 0, "steps": steps}));
+    let mut operator = Operator::new(
+        sim,
+        json!({"maxUnavailable": 2, "partition": 0, "steps": steps, "autoscaling": {"subscribers": [SUBSCRIBER]}}),
+    );
     operator.wait_until("the set being up", || operator.all_on("v1")).await;
     operator.apply();
     operator.wait_for(Reason::UpToDate).await;
@@ -100,7 +107,10 @@ async fn play(sim: &Arc<Sim>, flow: Flow, management: Management) {
     let pods_had =
         || sim.state().promises.shadow.slots.values().map(|slot| slot.pods).collect::<Vec<_>>();
     let strategy_now = || sim.state().promises.shadow.set.as_ref().unwrap().strategy;
-    if matches!(flow, Flow::Gate | Flow::Abort | Flow::Undo | Flow::DeleteAtGate) {
+    if matches!(
+        flow,
+        Flow::Gate | Flow::Abort | Flow::Undo | Flow::DeleteAtGate | Flow::VanishAtGate
+    ) {
         operator.push("v2");
         operator.wait_for(Reason::ManualGate).await;
     }
@@ -138,6 +148,7 @@ async fn play(sim: &Arc<Sim>, flow: Flow, management: Management) {
             operator.push("v2");
             operator.see_through("v2").await;
         }
+        Flow::VanishAtGate => operator.force_delete(),
         Flow::DeleteAtRest | Flow::DeleteAtGate => {
             sim.edit(|world| world.delete_rollout(&web())).unwrap();
             operator

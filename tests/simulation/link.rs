@@ -189,6 +189,9 @@ impl Cluster for Link {
             delivered.learn(object);
             disguise(&self.sim, object);
         }
+        if let Kind::Scaler(kind) = kind {
+            delivered.learn_scalers(kind, listing.version);
+        }
         if kind == Kind::Pod {
             delivered.pods = delivered.pods.max(listing.version);
             if scope.selector.is_some() {
@@ -224,6 +227,9 @@ impl Cluster for Link {
             }
             if let Ok(Change::Put(object) | Change::Gone(object)) = &mut change {
                 delivered.lock().learn(object);
+                if let Object::Scaler(scaler) = object {
+                    delivered.lock().learn_scalers(scaler.kind, scaler.meta.version);
+                }
                 disguise(&sim, object);
             }
             Some((change, (changes, sim, delivered)))

@@ -3,6 +3,7 @@
 //! With no arguments this runs the checks for CI. `--seeds N [--from FIRST]` runs that many seeds
 //! and reports what they reached; `--seed N` runs one and prints its whole trace.
 
+mod autoscalers;
 mod chaos;
 mod crashes;
 mod link;

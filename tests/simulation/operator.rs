@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tonic::Request;
 
-use crate::world::{LEASE, Sim, web};
+use crate::{
+    autoscalers,
+    world::{LEASE, Sim, web},
+};
 
 /// Far longer than any rollout here takes.
 const PATIENCE: Duration = Duration::from_mins(30);
@@ -22,6 +25,7 @@ pub enum Call {
     Resume,
     Abort,
     Undo,
+    ReleaseAutoscalers,
 }
 
 pub struct Operator {
@@ -45,6 +49,18 @@ impl Operator {
         self.sim
             .edit(|world| world.edit_set(&web(), |set| set.template = template.into()))
             .unwrap();
+    }
+
+    /// Deletes the Rollout with its finalizer stripped, so that no controller gets a say.
+    pub fn force_delete(&self) {
+        self.sim.edit(|world| {
+            let meta = world.rollout(&web())?.meta.clone();
+            world
+                .update_rollout(&meta, |rollout| {
+                    (rollout.deleting, rollout.finalizers) = (true, Vec::new())
+                })
+                .ok()
+        });
     }
 
     /// Returns whether the call succeeded.
@@ -71,6 +87,14 @@ impl Operator {
                 .map(drop),
             Call::Abort => service
                 .abort(Request::new(v1::AbortRequest { namespace, name, ..Default::default() }))
+                .await
+                .map(drop),
+            Call::ReleaseAutoscalers => service
+                .release_autoscalers(Request::new(v1::ReleaseAutoscalersRequest {
+                    namespace,
+                    name,
+                    by: String::new(),
+                }))
                 .await
                 .map(drop),
             Call::Undo => service
@@ -187,7 +211,7 @@ impl Operator {
         {
             Err("Gate: the fence is low at rest".into())
         } else {
-            Ok(())
+            autoscalers::check_restored(&self.sim)
         };
         self.sim.require(kept);
     }

@@ -6,12 +6,15 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rollgate::internals::{
-    Admission, Amount, AutoscalerPause, Change, Health, Management, Object, OnDelete, OnFailure,
-    Phase, Policy, Revision, RolloutRecord, SetRecord, State, Step, Strategy, Timestamp, Uid,
-    Version, World,
+    Admission, Amount, AutoscalerPause, Change, Health, Management, Object, OnAckTimeout, OnDelete,
+    OnFailure, Phase, Policy, Revision, RolloutRecord, ScalerKind, ScalerRecord, SetRecord, State,
+    Step, Strategy, Timestamp, Uid, Version, World,
 };
 
-use crate::shadow::{Shadow, Slot};
+use crate::{
+    autoscalers::{is_annotated, is_disabled},
+    shadow::{Shadow, Slot},
+};
 
 /// The most by which two replicas' clocks differ.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(3);
@@ -40,11 +43,18 @@ impl Actor {
 pub struct Knowledge {
     /// Every change to a pod up to this version.
     pub pods: Version,
+    /// The same for HPAs, and for `ScaledObject`s.
+    scalers: [Version; 2],
     pub set: Option<Arc<SetRecord>>,
     pub rollout: Option<Arc<RolloutRecord>>,
 }
 
 impl Knowledge {
+    pub fn learn_scalers(&mut self, kind: ScalerKind, version: Version) {
+        let known = &mut self.scalers[kind as usize];
+        *known = version.max(*known);
+    }
+
     pub fn learn(&mut self, object: &Object) {
         let version = object.meta().version;
         match object {
@@ -73,6 +83,8 @@ macro_rules! promise {
 #[derive(Default)]
 pub struct Promises {
     pub shadow: Shadow,
+    /// The epochs for which the subscriber has stopped scaling.
+    pub acknowledged: BTreeSet<u64>,
     admitted: BTreeSet<Uid>,
 }
 
@@ -95,6 +107,13 @@ fn slots(amount: Amount, replicas: u32) -> u32 {
     }
 }
 
+fn is_stopped(scaler: &ScalerRecord, pause: AutoscalerPause) -> bool {
+    match scaler.kind {
+        ScalerKind::HorizontalPodAutoscaler => is_disabled(scaler, pause),
+        ScalerKind::ScaledObject => is_annotated(scaler, pause),
+    }
+}
+
 impl Promises {
     pub fn take_as_admitted(&mut self, state: &State) {
         self.admitted
@@ -113,6 +132,22 @@ impl Promises {
         kept
     }
 
+    fn scaler(&self, new: &ScalerRecord) -> Result<(), String> {
+        promise!(new.managed_by.is_none(), "No race: rollgate wrote to KEDA's own HPA");
+        let pause = self
+            .shadow
+            .rollout
+            .as_ref()
+            .map_or(AutoscalerPause::None, |rollout| rollout.status.state.autoscaler_pause());
+        let old = &self.shadow.scalers[&(new.kind, new.meta.key.clone())];
+        promise!(
+            !is_stopped(old, pause) || is_stopped(new, pause),
+            "No race: {:?} was let go in mid-pause",
+            new.kind
+        );
+        Ok(())
+    }
+
     fn judge(
         &self,
         asked: bool,
@@ -120,6 +155,9 @@ impl Promises {
         change: &Change,
         now: Timestamp,
     ) -> Result<(), String> {
+        if let Change::Put(Object::Scaler(scaler)) = change {
+            return self.scaler(scaler);
+        }
         let (Some(set), Some(rollout)) = (&known.set, &known.rollout) else { return Ok(()) };
         let (policy, state) = (rollout.policy.as_ref().unwrap(), &rollout.status.state);
         let desired = World::revision_of(&set.meta.key, &set.template);
@@ -131,6 +169,7 @@ impl Promises {
                     "No harm: {} was evicted, and was never admitted",
                     pod.meta.uid
                 );
+                write.no_race(&self.acknowledged)?;
                 write.eviction(pod.meta.key.slot().unwrap().1)
             }
             Change::Put(Object::Set(new)) => write.fence(new, asked),
@@ -158,12 +197,40 @@ impl Write<'_> {
         self.set.note.as_ref().is_some_and(|note| note.ever_available)
     }
 
+    fn no_race(&self, acknowledged: &BTreeSet<u64>) -> Result<(), String> {
+        let (policy, signal) = (self.policy, self.state.autoscalers);
+        if policy.autoscaler_pause == AutoscalerPause::None {
+            return Ok(());
+        }
+        promise!(
+            signal.direction == Some(policy.autoscaler_pause),
+            "No race: a pod was evicted with the signal at {signal:?}"
+        );
+        let is_known = |scaler: &&Arc<ScalerRecord>| {
+            scaler.meta.version <= self.known.scalers[scaler.kind as usize]
+        };
+        let running = self
+            .shadow
+            .scalers
+            .values()
+            .filter(is_known)
+            .find(|scaler| !is_stopped(scaler, policy.autoscaler_pause));
+        promise!(
+            running.is_none(),
+            "No race: a pod was evicted while this could scale: {running:?}"
+        );
+        let given_up = policy.on_ack_timeout == OnAckTimeout::Proceed
+            && Timestamp::from_millis(signal.epoch) + policy.ack_timeout <= self.now + CLOCK_SKEW;
+        promise!(
+            policy.subscribers.is_empty() || acknowledged.contains(&signal.epoch) || given_up,
+            "No race: a pod was evicted before the subscriber had stopped"
+        );
+        Ok(())
+    }
+
     fn eviction(&self, ordinal: u32) -> Result<(), String> {
         let slot = self.shadow.slot(ordinal);
-        promise!(
-            self.state.autoscalers.paused || self.policy.autoscaler_pause == AutoscalerPause::None,
-            "No race: slot {ordinal} was evicted with autoscalers not paused"
-        );
+
         // A pod that came up after the decision was not available as far as anyone could know.
         if !self.is_available(&slot) || !self.is_known(&slot) {
             return Ok(());
@@ -276,7 +343,13 @@ impl Write<'_> {
 
         let completed = new.phase == Phase::Complete && old.started_at.is_some();
         let released = old.autoscalers.paused && !new.autoscalers.paused;
-        let excused = new.phase == Phase::Aborted
+        let idle = self
+            .policy
+            .idle_release
+            .zip(old.idle_since)
+            .is_some_and(|(limit, since)| since + limit <= self.now + CLOCK_SKEW);
+        let excused = idle
+            || new.phase == Phase::Aborted
             || rollout.deleting
             || self.policy.autoscaler_pause == AutoscalerPause::None;
         if completed || released && !excused {

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fmt::Write, sync::Arc, time::Duration};
 
 use rollgate::internals::{
-    Change, Health, Object, Pod, Reason, RolloutRecord, SetRecord, Timestamp, Version,
+    Change, Health, Key, Object, Pod, Reason, RolloutRecord, ScalerKind, ScalerRecord, SetRecord,
+    Timestamp, Version,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +35,7 @@ pub struct Shadow {
     pub rollout: Option<Arc<RolloutRecord>>,
     pub set: Option<Arc<SetRecord>>,
     pub slots: BTreeMap<u32, Slot>,
+    pub scalers: BTreeMap<(ScalerKind, Key), Arc<ScalerRecord>>,
 }
 
 impl Shadow {
@@ -56,6 +58,14 @@ impl Shadow {
         match object {
             Object::Rollout(rollout) => self.rollout = exists.then(|| rollout.clone()),
             Object::Set(set) => self.set = exists.then(|| set.clone()),
+            Object::Scaler(scaler) => {
+                let key = (scaler.kind, scaler.meta.key.clone());
+                if exists {
+                    self.scalers.insert(key, scaler.clone())
+                } else {
+                    self.scalers.remove(&key)
+                };
+            }
             Object::Pod(record) => {
                 let slot = self.slots.entry(record.meta.key.slot().unwrap().1).or_default();
                 // Whoever has not seen this change may take a ready pod to have become available.
@@ -114,6 +124,10 @@ pub fn describe(change: &Change) -> String {
             line.extend(flags.iter().filter(|(on, _)| *on).map(|(_, flag)| *flag));
             format!("{line}: {}", state.message)
         }
+        Change::Put(Object::Scaler(scaler)) => format!(
+            "{:?} {} {:?} {:?}, {:?}",
+            scaler.kind, scaler.meta.key.name, scaler.behavior, scaler.switches, scaler.hold
+        ),
         Change::Put(object) => format!("{:?} {} changed", object.kind(), object.meta().key.name),
         Change::Gone(object) => format!("{:?} {} is gone", object.kind(), object.meta().key.name),
         Change::Bookmark(_) => String::new(),

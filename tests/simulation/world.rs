@@ -1,13 +1,19 @@
 //! One simulated cluster: the model, Kubernetes' controllers, a kubelet and replicas of rollgate.
 
 use std::{
-    borrow::Cow, collections::BTreeSet, ops::Range, pin::pin, sync::Arc, task::Poll, time::Duration,
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
 use rollgate::internals::{
-    Candidate, Change, Clock, Health, Key, Mirror, Model, Object, PodRecord, Scope, Service,
-    Timestamp, WATCHED, World, run_controller,
+    Candidate, Change, Clock, Health, Key, Mirror, Model, Object, PodRecord, RolloutRecord,
+    ScalerKind, ScalerRecord, Scope, Service, Timestamp, WATCHED, World, run_controller,
 };
 use tokio::{
     sync::{Notify, mpsc::UnboundedReceiver},
@@ -16,6 +22,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    autoscalers,
     link::{Faults, Link, Sabotage},
     promises::{Actor, Promises},
 };
@@ -53,6 +60,10 @@ pub struct SimState {
     pub replicas: Vec<Arc<Link>>,
     /// Every write by rollgate, its lease aside.
     pub writes: u64,
+    /// Each autoscaler as its owner last applied it.
+    pub manifests: BTreeMap<ScalerKind, ScalerRecord>,
+    /// The last pause that the subscriber was told of.
+    signalled: u64,
     changes: UnboundedReceiver<Change>,
     outcome: Outcome,
     tracing: bool,
@@ -81,6 +92,8 @@ pub fn simulate(
             uneven: false,
             replicas: Vec::new(),
             writes: 0,
+            manifests: BTreeMap::new(),
+            signalled: 0,
             changes: model
                 .with(|world| world.watch(None, &Scope::default(), 0))
                 .unwrap()
@@ -167,8 +180,14 @@ impl Sim {
     pub fn observe(self: &Arc<Self>, actor: &Actor) {
         while let Ok(change) = { self.state().changes.try_recv() } {
             let (Change::Put(object) | Change::Gone(object)) = &change else { continue };
+            if let Object::Rollout(rollout) = object {
+                self.signal(rollout);
+            }
             match object {
                 Object::Lease(_) => continue,
+                Object::Scaler(scaler) if scaler.kind == ScalerKind::ScaledObject => {
+                    tokio::spawn(autoscalers::operate_keda(self.clone()));
+                }
                 Object::Pod(pod) if matches!(change, Change::Put(_)) => self.tend(pod),
                 Object::Rollout(rollout)
                     if self.state().promises.shadow.reason()
@@ -187,6 +206,16 @@ impl Sim {
             let kept = self.state().promises.check(actor, &change, self.clock.now());
             self.require(kept);
             self.changed.notify_one();
+        }
+    }
+
+    fn signal(self: &Arc<Self>, rollout: &RolloutRecord) {
+        let (state, policy) = (&rollout.status.state, rollout.policy.as_ref().unwrap());
+        let epoch = state.autoscalers.epoch;
+        if state.awaiting(policy).next().is_some()
+            && std::mem::replace(&mut self.state().signalled, epoch) != epoch
+        {
+            tokio::spawn(autoscalers::acknowledge(self.clone(), self.service(), epoch));
         }
     }
 
