@@ -66,10 +66,12 @@ impl World {
         if budgets.next().is_some() {
             return Err(Error::too_many_budgets());
         }
-        let needed =
-            self.set(set).map_or(0, |set| set.replicas).saturating_sub(budget.max_unavailable);
+        let replicas = self.set(set).map_or(0, |set| set.replicas);
+        let needed = replicas.saturating_sub(budget.max_unavailable);
         let healthy = self.healthy(set);
-        if healthy > needed || !pod_is_ready && healthy == needed && needed > 0 {
+        // A budget that expects no pods allows no disruption, though some may still be running.
+        let has_spare = replicas > 0 && healthy > needed;
+        if has_spare || !pod_is_ready && healthy == needed && needed > 0 {
             return Ok(());
         }
         Err(Error::Refused(format!(
