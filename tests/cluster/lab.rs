@@ -5,6 +5,7 @@ pub mod control_plane;
 pub mod kubelet;
 pub mod model;
 pub mod process;
+pub mod proxy;
 pub mod real;
 pub mod stage;
 pub mod watcher;

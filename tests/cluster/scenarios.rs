@@ -31,13 +31,17 @@ macro_rules! scenarios {
 mod basics;
 mod command_line;
 mod counting;
+mod faults;
 mod gates;
+mod outages;
 mod programs;
 mod recovery;
 mod service;
 
 pub fn all() -> Vec<Trial> {
     let groups = [
+        outages::trials(),
+        faults::trials(),
         service::trials(),
         command_line::trials(),
         basics::trials(),

@@ -104,7 +104,7 @@ impl ControlPlane {
             "--data-dir=@etcd --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer} \
              --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         ));
-        plane.start_api_server();
+        plane.start_api_server("");
         plane.run("kube-controller-manager",
             "--kubeconfig=@admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000 \
              --concurrent-statefulset-syncs=10 --controllers=statefulset,garbagecollector,serviceaccount,disruption",
@@ -126,13 +126,24 @@ impl ControlPlane {
         self
     }
 
-    fn start_api_server(&self) {
+    /// Not for the shared control plane, and only once.
+    pub fn kill_api_server(&self) {
+        // It was started second, after etcd.
+        self.processes.lock().remove(1);
+    }
+
+    pub fn restart_api_server(&self) {
+        // A new watch cache has no history, and the tests' own pod watches must miss nothing.
+        self.start_api_server("--watch-cache-sizes=pods#0");
+    }
+
+    fn start_api_server(&self, flags: &str) {
         let Self { port, etcd, .. } = self;
         self.run("kube-apiserver", &format!(
             "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --cert-dir=@certs \
              --endpoint-reconciler-type=none --authorization-mode=RBAC --token-auth-file=@tokens.csv \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=@sa.crt \
-             --service-account-signing-key-file=@sa.key --service-cluster-ip-range=127.1.0.0/24"
+             --service-account-signing-key-file=@sa.key --service-cluster-ip-range=127.1.0.0/24 {flags}"
         ));
         self.wait_for(&["get", "--raw", "/readyz"]);
     }

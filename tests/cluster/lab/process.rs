@@ -85,6 +85,11 @@ impl Process {
         assert!(kill.unwrap().success());
     }
 
+    /// Closes the guard's pipe without a line, as the death of the tests would.
+    pub fn abandon(&mut self) {
+        self.child.stdin.take();
+    }
+
     pub fn has_exited(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().unwrap()
     }
