@@ -31,6 +31,7 @@ macro_rules! scenarios {
 mod basics;
 mod command_line;
 mod counting;
+mod differential;
 mod faults;
 mod gates;
 mod outages;
@@ -42,6 +43,7 @@ pub fn all() -> Vec<Trial> {
     let groups = [
         outages::trials(),
         faults::trials(),
+        differential::trials(),
         service::trials(),
         command_line::trials(),
         basics::trials(),

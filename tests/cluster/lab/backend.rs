@@ -30,7 +30,11 @@ pub struct Set {
 pub enum Edit {
     Image(String),
     Replicas(u32),
+    /// Also switches back from `OnDelete`.
     Partition(u32),
+    OnDelete,
+    /// `ordinals.start`.
+    Start(u32),
     /// A label on the set itself.
     Label,
     /// `kubectl rollout restart`.

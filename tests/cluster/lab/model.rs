@@ -30,6 +30,17 @@ impl OnModel {
         Self { model }
     }
 
+    /// The set, once the controllers have nothing left to do.
+    pub fn settled_set(&self) -> Arc<product::SetRecord> {
+        self.model.with(|world| {
+            let mut version = None;
+            while version.replace(world.version()) != Some(world.version()) {
+                world.run_controllers();
+            }
+            world.set(&key("web")).unwrap().clone()
+        })
+    }
+
     /// Acts on a pod only if it is still the one that was seen.
     fn with_pod(&self, pod: &Pod, act: impl FnOnce(&mut World, &Key)) {
         let key = key("web").pod(pod.slot);
@@ -81,6 +92,8 @@ impl Backend for OnModel {
             Edit::Image(image) => set.template = image.into(),
             Edit::Replicas(replicas) => set.replicas = replicas,
             Edit::Partition(partition) => set.strategy = Strategy::Rolling { partition },
+            Edit::OnDelete => set.strategy = Strategy::OnDelete,
+            Edit::Start(start) => set.start = start,
             // The model keeps no labels. This is a change outside the spec too.
             Edit::Label => set.has_annotations = !set.has_annotations,
             Edit::Restart => set.template = format!("{} restarted", set.template).into(),

@@ -26,7 +26,7 @@ pub const PODS: &str = "/api/v1/namespaces/@/pods";
 pub const ROLLOUTS: &str = "/apis/rollgate.dev/v1alpha1/namespaces/@/rollouts";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/@/leases";
 pub const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/@/rolebindings";
-const BUDGETS: &str = "/apis/policy/v1/namespaces/@/poddisruptionbudgets";
+pub const BUDGETS: &str = "/apis/policy/v1/namespaces/@/poddisruptionbudgets";
 const ACCOUNTS: &str = "/api/v1/namespaces/@/serviceaccounts";
 
 fn unique(prefix: &str) -> String {
@@ -230,7 +230,9 @@ impl Backend for OnCluster {
                 self.must("JSON-PATCH", &format!("{SETS}/web"), patch).await;
             }
             Edit::Replicas(replicas) => self.patch_set(json!({"spec": {"replicas": replicas}})).await,
-            Edit::Partition(partition) => self.patch_set(json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": partition}}}})).await,
+            Edit::Partition(partition) => self.patch_set(json!({"spec": {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": partition}}}})).await,
+            Edit::OnDelete => self.patch_set(json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}})).await,
+            Edit::Start(start) => self.patch_set(json!({"spec": {"ordinals": {"start": start}}})).await,
             Edit::Label => self.patch_set(json!({"metadata": {"labels": {"team": "data"}}})).await,
             Edit::Restart => drop(self.kubectl(&["rollout", "restart", "statefulset/web"]).await.succeeds()),
         }
