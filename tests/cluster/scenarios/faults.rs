@@ -5,7 +5,7 @@ use std::{os::unix::process::ExitStatusExt, path::Path, time::Duration};
 use rollgate::v1;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Streaming, transport::Endpoint};
+use tonic::{Code, Status, Streaming, transport::Endpoint};
 
 use crate::lab::{
     PATIENCE,
@@ -248,16 +248,20 @@ async fn a_reader_that_stalls_holds_no_one_up_and_skips_ahead(stage: &mut Stage)
     assert!(backlog < 10, "{backlog} old states were kept for a reader that did not read");
 }
 
-async fn sigterm_ends_the_streams_and_hands_the_lease_back(stage: &mut Stage) {
-    async fn ending<T>(mut stream: Streaming<T>) -> (Code, bool) {
+/// Reads a stream to its end, which must be an error.
+pub async fn ending<T>(mut stream: Streaming<T>) -> Status {
+    let reading = async {
         loop {
-            match timeout(PATIENCE, stream.message()).await.expect("the stream stayed open") {
+            match stream.message().await {
                 Ok(message) => assert!(message.is_some(), "the stream ended as if all were well"),
-                Err(status) => return (status.code(), status.message().contains("is stopping")),
+                Err(status) => return status,
             }
         }
-    }
+    };
+    timeout(PATIENCE, reading).await.expect("the stream stayed open")
+}
 
+async fn sigterm_ends_the_streams_and_hands_the_lease_back(stage: &mut Stage) {
     stage.adopt(json!({})).await;
     let _never_read = watch_status(stage).await;
     keep_changing(stage, 5).await;
@@ -265,8 +269,10 @@ async fn sigterm_ends_the_streams_and_hands_the_lease_back(stage: &mut Stage) {
     assert!(stage.cluster().leader().await.is_some());
 
     stage.replicas[0].process().signal("TERM");
-    let endings = tokio::join!(ending(status), ending(signals));
-    assert_eq!(endings, ((Code::Unavailable, true), (Code::Unavailable, true)));
+    for ending in <[Status; 2]>::from(tokio::join!(ending(status), ending(signals))) {
+        assert_eq!(ending.code(), Code::Unavailable);
+        assert!(ending.message().contains("is stopping"), "{ending}");
+    }
     assert_eq!(stage.replicas[0].process().exit().await.code(), Some(0));
     assert_eq!(stage.cluster().leader().await, None);
 }

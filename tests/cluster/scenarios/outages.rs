@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use tokio::{task::spawn_blocking, time::sleep};
 use tonic::Code;
 
-use super::{faults::adopt_through_proxy, service::http_get};
+use super::{
+    faults::{adopt_through_proxy, ending},
+    service::http_get,
+};
 use crate::lab::{
     backend::Policy,
     control_plane::ControlPlane,
@@ -76,12 +79,7 @@ async fn a_rollout_goes_on_after_the_api_server_restarts(stage: &mut Stage) {
 
     plane.kill_api_server();
     readiness_is(stage, "503").await;
-    let ending = loop {
-        if let Err(status) = signals.0.message().await.map(Option::unwrap) {
-            break status;
-        }
-    };
-    assert_eq!(ending.code(), Code::Unavailable);
+    assert_eq!(ending(signals.0).await.code(), Code::Unavailable);
     stage.kubelet.hang(2, false);
 
     spawn_blocking(move || plane.restart_api_server()).await.unwrap();
@@ -149,8 +147,11 @@ async fn an_expired_watch_is_made_up_for_by_a_list(stage: &mut Stage) {
     proxy.afflict_watches(Mishap::Expiry);
     stage.pods_are("v2").await;
     for kind in ["/rollouts", "/statefulsets", "/pods", "/poddisruptionbudgets"] {
-        let first = proxy.requests().into_iter().find(|request| request.path.ends_with(kind));
-        assert!(first.is_some_and(|request| !request.is_watch), "{kind} were not listed");
+        let first = eventually(kind, || async {
+            let found = proxy.requests().into_iter().find(|request| request.path.ends_with(kind));
+            found.ok_or_else(|| "no request".into())
+        });
+        assert!(!first.await.is_watch, "{kind} were not listed");
     }
     stage.completes_on("v2").await;
 }
