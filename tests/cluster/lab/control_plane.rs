@@ -164,7 +164,11 @@ impl ControlPlane {
 
     fn wait_for(&self, args: &[&str]) {
         let deadline = Instant::now() + PATIENCE;
-        while !self.kubectl().args(args).output().unwrap().status.success() {
+        loop {
+            let output = self.kubectl().args(args).output().unwrap();
+            if output.status.success() {
+                return;
+            }
             for process in self.processes.lock().iter_mut() {
                 assert!(
                     process.has_exited().is_none(),
@@ -172,7 +176,10 @@ impl ControlPlane {
                     process.log()
                 );
             }
-            assert!(Instant::now() < deadline, "the control plane did not answer kubectl {args:?}");
+            assert!(
+                Instant::now() < deadline,
+                "the control plane did not answer kubectl {args:?}: {output:?}"
+            );
             std::thread::sleep(Duration::from_millis(300));
         }
     }
