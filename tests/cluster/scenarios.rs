@@ -31,13 +31,19 @@ macro_rules! scenarios {
 mod basics;
 mod command_line;
 mod counting;
+mod differential;
+mod faults;
 mod gates;
+mod outages;
 mod programs;
 mod recovery;
 mod service;
 
 pub fn all() -> Vec<Trial> {
     let groups = [
+        outages::trials(),
+        faults::trials(),
+        differential::trials(),
         service::trials(),
         command_line::trials(),
         basics::trials(),
