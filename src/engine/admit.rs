@@ -147,7 +147,7 @@ impl<'a> Pass<'a> {
         slots.sort_by_key(|slot| Reverse(slot.ordinal));
         for slot in slots {
             // A broken pod goes whatever the budget, as long as it can come back.
-            let is_free = !self.available(slot) && slot.ordinal <= picks.ceiling;
+            let is_free = !slot.is_ready() && slot.ordinal <= picks.ceiling;
             if !is_free && !self.spend(picks, slot) {
                 continue;
             }
@@ -195,6 +195,14 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Under `OrderedReady`, Kubernetes never removes a surplus pod that is unready while a lower one
+    /// is too, and until it has, it records no rollout as done.
+    pub(super) fn stuck_surplus(&self) -> Option<&'a Slot> {
+        let (top, lower) = self.workload.surplus.split_last()?;
+        let is_broken = |slot: &Slot| slot.standing().is_some() && !slot.is_ready();
+        (self.is_ordered() && is_broken(top) && lower.iter().any(is_broken)).then_some(top)
+    }
+
     /// A slot of an earlier batch that is no longer available.
     fn relapsed(&self) -> Option<Ordinal> {
         if self.state.stable_revision.as_ref() == Some(self.goal()) {
@@ -216,7 +224,9 @@ impl<'a> Pass<'a> {
             Hold::Slot(slot.ordinal)
         } else if picks.down >= self.budget {
             self.lowest_unavailable().map_or(Hold::Nothing, Hold::Slot)
-        } else if self.workload.surplus > 0 {
+        } else if self.workload.surplus.iter().any(|slot| slot.standing().is_some())
+            && self.stuck_surplus().is_none()
+        {
             // Under `OrderedReady` a slot that is down would make the scale-down wait.
             Hold::ScaleDown
         } else {

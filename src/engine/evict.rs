@@ -30,7 +30,24 @@ impl Pass<'_> {
                 actions.push(Action::Probe(pod.clone()));
             }
         }
+        if actions.is_empty() {
+            actions.extend(self.unstick_scale_down());
+        }
         actions
+    }
+
+    /// The owner has asked for this pod to go and it is in no slot, so it needs no admission.
+    fn unstick_scale_down(&mut self) -> Option<Action> {
+        let may_act = self.state.is_open()
+            && self.state.pause.is_none()
+            && self.lowest_unavailable().is_none();
+        let slot = self.stuck_surplus().filter(|_| may_act)?;
+        let pod = PodRef { slot: slot.ordinal, uid: slot.uid()?.clone() };
+        if self.view.feedback.refusal.as_ref().is_some_and(|refusal| refusal.pod == pod.uid) {
+            return Some(Action::Probe(pod));
+        }
+        self.need(Freshness::Live);
+        Some(Action::Evict(pod))
     }
 
     fn evictions(&mut self, mut fencing: Fencing, actions: &mut Vec<Action>) {

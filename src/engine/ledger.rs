@@ -222,8 +222,9 @@ impl Pass<'_> {
                 let is_wanted = admission.revision == *self.goal()
                     || !self.is_aborting() && (admission.requested || !slot.is_ready());
                 withdrawing |= !is_wanted || self.autoscaler_hold().is_some();
-                if self.available(slot) {
-                    down += 1;
+                // A ready pod may have been so for longer than this process knows.
+                if slot.is_ready() {
+                    down += u32::from(self.available(slot));
                     withdrawing |= down > self.budget || slot.ordinal > ceiling;
                 }
                 if withdrawing {

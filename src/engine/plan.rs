@@ -239,7 +239,8 @@ impl World {
                 _ => {}
             }
         }
-        (workload.desired, workload.observed, workload.surplus) = (desired.clone(), true, 0);
+        (workload.desired, workload.observed, workload.surplus) =
+            (desired.clone(), true, Vec::new());
         bring_up(workload, &mut self.pods) || !actions.is_empty()
     }
 

@@ -226,6 +226,10 @@ impl<'a> Pass<'a> {
         }
         match updated_down.or(any_down) {
             Some(slot) => self.wait_for(slot, blocked),
+            None if let Some(top) = workload.surplus.last() => (
+                Reason::Syncing,
+                format!("Waiting for the scale-down to remove {}.", workload.pod_name(top.ordinal)),
+            ),
             None => (
                 Reason::Syncing,
                 format!("Every slot of {} is updated. Putting the fence up.", workload.name),

@@ -27,7 +27,7 @@ impl Story {
             min_ready: Duration::ZERO,
             note: None,
             slots: (0..replicas).map(|ordinal| Slot { ordinal, pod: None }).collect(),
-            surplus: 0,
+            surplus: Vec::new(),
         };
         let view = View {
             name: "web".into(),

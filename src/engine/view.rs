@@ -68,8 +68,8 @@ pub struct Workload {
     pub note: Option<Note>,
     /// Lowest first, with no gaps.
     pub slots: Vec<Slot>,
-    /// Pods beyond the last slot that Kubernetes has yet to stop.
-    pub surplus: u32,
+    /// Pods outside the slots, which a scale-down has yet to remove. Lowest first.
+    pub surplus: Vec<Slot>,
 }
 
 impl Workload {

@@ -11,7 +11,7 @@ pub fn workload(set: &SetRecord, pods: &[(Ordinal, Pod)], evicted: &BTreeSet<Uid
     let ordinals = set.start..set.start.saturating_add(set.replicas);
     let mut slots: Vec<Slot> =
         ordinals.clone().map(|ordinal| Slot { ordinal, pod: None }).collect();
-    let mut surplus = 0;
+    let mut surplus = Vec::new();
     for (ordinal, pod) in pods {
         let mut pod = pod.clone();
         if pod.health != Health::Terminating && evicted.contains(&pod.uid) {
@@ -19,8 +19,8 @@ pub fn workload(set: &SetRecord, pods: &[(Ordinal, Pod)], evicted: &BTreeSet<Uid
         }
         if ordinals.contains(ordinal) {
             slots[(ordinal - set.start) as usize].pod = Some(pod);
-        } else if pod.health != Health::Terminating {
-            surplus += 1;
+        } else {
+            surplus.push(Slot { ordinal: *ordinal, pod: Some(pod) });
         }
     }
     Workload {

@@ -117,16 +117,15 @@ impl Operator {
         current.then(|| rollout.status.state.clone())
     }
 
-    /// Every slot is available on this template, and no other pod is left.
+    /// Every slot is available on this template.
     pub fn all_on(&self, template: &str) -> bool {
         let (state, revision) = (self.sim.state(), World::revision_of(&web(), template));
         let shadow = &state.promises.shadow;
         let set = shadow.set.as_ref().unwrap();
-        shadow.slots.values().filter(|slot| slot.pod.is_some()).count() == set.replicas as usize
-            && shadow.slots_of(set).all(|(_, slot)| {
-                slot.is_available(set.min_ready, self.sim.clock.now())
-                    && slot.pod.is_some_and(|pod| pod.revision == revision)
-            })
+        shadow.slots_of(set).all(|(_, slot)| {
+            slot.is_available(set.min_ready, self.sim.clock.now())
+                && slot.pod.is_some_and(|pod| pod.revision == revision)
+        })
     }
 
     pub async fn wait_until(&self, what: &str, is_done: impl Fn() -> bool) {

@@ -164,13 +164,22 @@ impl Promises {
         let write = Write { shadow: &self.shadow, known, set, policy, state, desired, now };
         match change {
             Change::Put(Object::Pod(pod)) | Change::Gone(Object::Pod(pod)) => {
+                let ordinal = pod.meta.key.slot().unwrap().1;
+                let slot = self.shadow.slot(ordinal);
+                if ordinal >= set.start + set.replicas && !self.admitted.contains(&pod.meta.uid) {
+                    promise!(
+                        !write.is_known(&slot) || !write.is_available(&slot),
+                        "Scaling: rollgate removed surplus pod {ordinal}, which was sound"
+                    );
+                    return Ok(());
+                }
                 promise!(
                     self.admitted.contains(&pod.meta.uid),
                     "No harm: {} was evicted, and was never admitted",
                     pod.meta.uid
                 );
                 write.no_race(&self.acknowledged)?;
-                write.eviction(pod.meta.key.slot().unwrap().1)
+                write.eviction(ordinal)
             }
             Change::Put(Object::Set(new)) => write.fence(new, asked),
             Change::Put(Object::Rollout(new)) if !asked => match &self.shadow.rollout {

@@ -22,7 +22,7 @@ scenarios! {
         a_fix_after_a_failure_takes_no_second_pod,
     ],
     parallel: [a_budget_that_refuses_a_repair_names_the_policy],
-    ordered: [abort_brings_back_a_batch_that_a_bad_pod_left_missing],
+    ordered: [a_scale_down_that_bad_pods_have_wedged_is_freed,abort_brings_back_a_batch_that_a_bad_pod_left_missing],
 }
 
 async fn abort_overrides_a_pause_and_lasts_until_a_retry(stage: &mut Stage) {
@@ -201,4 +201,18 @@ async fn a_budget_that_refuses_a_repair_names_the_policy(stage: &mut Stage) {
     stage.says("unhealthyPodEvictionPolicy: AlwaysAllow").await;
     stage.backend.put_budget("quorum", None).await;
     stage.completes_on("v2").await;
+}
+
+async fn a_scale_down_that_bad_pods_have_wedged_is_freed(stage: &mut Stage) {
+    stage.budget = 2;
+    stage.adopt(json!({"maxUnavailable": 2, "partition": 3})).await;
+    stage.push("v2").await;
+    stage.reaches("Partitioned").await;
+    for slot in [3, 4] {
+        stage.sicken(slot, Report::Crashing).await;
+    }
+    stage.scale(3).await;
+    stage.apply(json!({})).await;
+    stage.completes_on("v2").await;
+    assert_eq!(stage.seen().pods.len(), 3);
 }
