@@ -76,7 +76,7 @@ async fn run(Cli { globals, command }: Cli) -> Result<ExitCode, Failure> {
         }
         Command::Serve(args) => serve::run(&globals, args).await?,
         Command::Adopt(args) => adopt::adopt(&globals, &args).await?,
-        Command::Release { name } => adopt::release(&globals, &name).await?,
+        Command::Release { name, force } => adopt::release(&globals, &name, force).await?,
         Command::Status(args) if args.watch || args.wait => {
             return watch::run(&globals, &args).await;
         }

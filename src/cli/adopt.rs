@@ -14,7 +14,7 @@ use super::{
 use crate::{
     autoscalers,
     cluster::{ApiServer, Error, Interest, Key, Kind, Mirror, Scope, SetRecord},
-    engine::{self, AutoscalerPause, Strategy},
+    engine::{self, AutoscalerPause, Reason, Strategy},
     grpc,
     resources::TARGET_KIND,
     workloads::statefulset::{self, Driver},
@@ -108,7 +108,7 @@ pub async fn adopt(globals: &Globals, args: &AdoptArgs) -> Result<(), Failure> {
         noted && cache.rollout(key).is_some_and(|rollout| rollout.status.state.target_uid.is_some())
     };
     if here.wait_until(is_fenced).await {
-        return here.report(globals, true, &format!("Adopted StatefulSet {name}. From now on, rollgate rolls out each change to its template."));
+        return here.report(globals, true, &format!("Adopted StatefulSet {name}. From now on, rollgate rolls out each change to its template.\nkubectl rollout status and helm --wait no longer wait for its pods. Use: rollgate status {name} --wait"));
     }
     let message = format!(
         "Created Rollout {name}, but no controller has taken it up. Until rollgate serve runs, Kubernetes still rolls {name} by itself."
@@ -116,7 +116,7 @@ pub async fn adopt(globals: &Globals, args: &AdoptArgs) -> Result<(), Failure> {
     here.report(globals, false, &message)
 }
 
-pub async fn release(globals: &Globals, name: &str) -> Result<(), Failure> {
+pub async fn release(globals: &Globals, name: &str, force: bool) -> Result<(), Failure> {
     let here = Namespace::open(globals, "release", name).await?;
     let (mirror, key) = (&here.mirror, &here.key);
     let is_ours =
@@ -130,6 +130,13 @@ pub async fn release(globals: &Globals, name: &str) -> Result<(), Failure> {
     }
 
     if let Some(rollout) = rollout {
+        let state = &rollout.status.state;
+        let is_bad =
+            state.abort.is_some() || state.reason == Reason::DeadlineExceeded && state.is_open();
+        if is_bad && !force {
+            let phase = state.phase;
+            return Err(Status::failed_precondition(format!("{name} is {phase:?}, and once released Kubernetes would roll that template out. First run: rollgate undo {name}. Or pass --force.")).into());
+        }
         here.api.delete_rollout(&rollout).await?;
         let is_let_go = || {
             mirror

@@ -51,6 +51,9 @@ pub enum Command {
     Release {
         #[arg(value_parser = rollout_name)]
         name: String,
+        /// Also if its template has failed or been aborted
+        #[arg(long)]
+        force: bool,
     },
     /// List Rollouts
     List {

@@ -128,9 +128,9 @@ impl Tour {
         self.wait_quietly(|rollout| rollout.needs_person).await?;
         let flags = format!("-n {NAMESPACE} --server {address}");
         output::print(&format!(
-            "\nAnother image is now waiting at the gate, and a new one follows each rollout.\nIn another terminal, try these. Ctrl-C ends the demo.\n\n  \
+            "\nAnother image is now waiting at the gate, and a new one follows each rollout.\nIn another terminal, try these. Ctrl-C ends the demo.\nKeep --server on every command: without it, rollgate acts on your real cluster.\n\n  \
              rollgate status web --watch {flags}\n  rollgate plan web {flags}\n  rollgate advance web {flags}\n  rollgate abort web {flags}\n  \
-             grpcurl -plaintext {address} rollgate.v1.RolloutService/WatchAutoscalerPause"
+             grpcurl -plaintext {address} \\\n    rollgate.v1.RolloutService/WatchAutoscalerPause"
         ))?;
         loop {
             self.wait_quietly(|rollout| {

@@ -75,7 +75,11 @@ pub fn picture(rollout: &v1::Rollout, rows: usize, columns: usize) -> Vec<String
             continue;
         }
         let troubled = target.slots.iter().filter(|slot| Mark::of(slot) == Mark::Trouble);
-        let troubles = render::slots(target, troubled.take(TROUBLES_SHOWN));
+        let more = troubled.clone().count().saturating_sub(TROUBLES_SHOWN);
+        let mut troubles = render::slots(target, troubled.take(TROUBLES_SHOWN));
+        if let Some(last) = troubles.last_mut().filter(|_| more > 0) {
+            *last = format!("{last}  and {more} more");
+        }
         lines.extend(grid(&target.slots, room.saturating_sub(troubles.len() + 1).max(1), width));
         lines.extend(troubles.into_iter().map(|line| format!("{} {line}", Mark::Trouble.cell())));
     }
@@ -108,7 +112,7 @@ fn bar(target: &v1::TargetStatus, width: usize) -> String {
     let counts = render::counts(target);
     let length = width.saturating_sub(counts.len() + 2).clamp(5, BAR_WIDTH);
     let share = |slots: usize| length * slots / target.slots.len();
-    let done = share(target.slots.iter().filter(|slot| Mark::of(slot) == Mark::Updated).count());
+    let done = share(target.updated as usize).min(length);
     format!(
         "{}{}  {counts}",
         style("█".repeat(done)).green(),
@@ -152,9 +156,16 @@ fn grid(slots: &[v1::Slot], rows: usize, width: usize) -> Vec<String> {
     lines
 }
 
-fn wrap(text: &str, width: usize) -> Vec<String> {
+/// Breaks between words, and keeps a suggested command in one piece so that it can be copied.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let (prose, command) = text
+        .rsplit_once(": rollgate ")
+        .filter(|(_, command)| !command.contains(". "))
+        .map_or((text.into(), None), |(prose, command)| {
+            (format!("{prose}:"), Some(format!("rollgate {command}")))
+        });
     let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
+    for word in prose.split(' ').chain(command.as_deref()) {
         match lines.last_mut() {
             Some(line)
                 if console::measure_text_width(line) + 1 + console::measure_text_width(word)

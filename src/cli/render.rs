@@ -26,12 +26,11 @@ pub fn counts(target: &v1::TargetStatus) -> String {
 
 /// The whole state on one line.
 pub fn line(rollout: &v1::Rollout) -> String {
-    // Counting only settled slots gives one line for each thing that happens, not one for each pod event.
-    let settled = |target: &v1::TargetStatus| {
-        let updated = target.slots.iter().filter(|slot| slot.updated && !slot.admitted).count();
-        format!("{updated}/{} updated", target.replicas)
-    };
-    let counts: Vec<String> = rollout.targets.iter().map(settled).collect();
+    let counts: Vec<String> = rollout
+        .targets
+        .iter()
+        .map(|target| format!("{}/{} updated", target.updated, target.replicas))
+        .collect();
     printable(&format!(
         "{}: {}, {}. {}",
         rollout.name,
@@ -94,11 +93,7 @@ pub fn slots<'a>(
 }
 
 pub fn status(rollout: &v1::Rollout) -> String {
-    let mut lines = match output::terminal() {
-        Some((_, columns)) => grid::picture(rollout, 60, columns),
-        None => plain_status(rollout),
-    };
-    lines.extend(autoscalers(&rollout.autoscalers));
+    let mut lines = autoscalers(&rollout.autoscalers);
     if !rollout.history.is_empty() {
         let time = |time: Option<pbjson_types::Timestamp>| {
             time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
@@ -119,12 +114,21 @@ pub fn status(rollout: &v1::Rollout) -> String {
         });
         lines.push(String::new());
         lines.extend(table(
-            [["PAST ROLLOUT", "RESULT", "STARTED", "TOOK", "BY"].map(String::from).into()]
+            [["PAST ROLLOUT", "RESULT", "STARTED", "TOOK", "STEERED BY"].map(String::from).into()]
                 .into_iter()
                 .chain(rows),
         ));
     }
-    lines.join("\n")
+    let top = match output::terminal() {
+        // The phase must not scroll off, so on a small screen the past gives way to the present.
+        Some((rows, columns)) => {
+            let picture = grid::picture(rollout, rows.saturating_sub(2), columns);
+            lines.truncate(rows.saturating_sub(2 + picture.len()));
+            picture
+        }
+        None => plain_status(rollout),
+    };
+    [top, lines].concat().join("\n")
 }
 
 /// A table with a blank line before it, or nothing.
@@ -251,13 +255,15 @@ pub fn plan(plan: &v1::WorkloadPlan) -> String {
         }
         0 => "Nothing restarts.".into(),
         _ => format!(
-            "Restarts: {restarts}. Never fewer than {} of {} available. {autoscalers}",
+            "Restarts: {restarts}. Never fewer than {} of {} available.",
             plan.lowest_available, plan.replicas
         ),
     });
+    lines.extend((restarts > 0).then(|| autoscalers.into()));
     lines.extend(plan.warnings.iter().map(|warning| format!("Warning: {warning}")));
     lines.extend(self::autoscalers(&plan.autoscalers));
-    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+    let width = output::terminal().map_or(usize::MAX, |(_, columns)| columns);
+    lines.iter().flat_map(|line| grid::wrap(&printable(line), width)).collect::<Vec<_>>().join("\n")
 }
 
 fn plan_rows(plan: &v1::WorkloadPlan) -> Vec<Vec<String>> {

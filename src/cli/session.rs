@@ -40,8 +40,14 @@ pub struct Session {
 impl Session {
     pub async fn open(globals: &Globals) -> Result<Self, Failure> {
         let Some(server) = &globals.server else { return Self::local(globals, false).await };
-        let namespace = globals.namespace.clone().or_else(|| globals.connection.namespace());
-        Ok(Self::new(connect(server).await?, namespace.unwrap_or_else(|| "default".into()), None))
+        let namespace =
+            globals.namespace.clone().or_else(|| globals.connection.chosen()?.namespace);
+        Ok(Self::new(
+            globals,
+            connect(server).await?,
+            namespace.unwrap_or_else(|| "default".into()),
+            None,
+        ))
     }
 
     /// A session whose streams go on to report changes.
@@ -76,13 +82,19 @@ impl Session {
         let server =
             RolloutServiceServer::new(Service::new(mirror.clone(), CancellationToken::new()));
         let transport = ServiceExt::<http::Request<Body>>::map_err(server, |never| match never {});
-        Ok(Self::new(BoxCloneService::new(transport), namespace, Some(mirror)))
+        Ok(Self::new(globals, BoxCloneService::new(transport), namespace, Some(mirror)))
     }
 
-    fn new(transport: Transport, namespace: String, local: Option<Arc<Mirror>>) -> Self {
+    fn new(
+        globals: &Globals,
+        transport: Transport,
+        namespace: String,
+        local: Option<Arc<Mirror>>,
+    ) -> Self {
         let user = ["USER", "LOGNAME", "USERNAME"]
             .iter()
             .find_map(|name| std::env::var(name).ok())
+            .or_else(|| globals.connection.chosen()?.user)
             .unwrap_or_default();
         Self {
             client: Client::new(transport).max_decoding_message_size(REPLY_LIMIT),

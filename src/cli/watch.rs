@@ -85,10 +85,12 @@ pub async fn follow(
             Err(status) => status,
         };
         if is_passing(&broken) {
-            screen.interrupt(&format!(
-                "{}. Trying again.",
-                printable(broken.message()).trim_end_matches('.')
-            ));
+            let cause = if broken.code() == Code::Unavailable {
+                broken.message()
+            } else {
+                "The connection to the server broke"
+            };
+            screen.interrupt(&format!("{}. Trying again.", printable(cause).trim_end_matches('.')));
         }
         stream = loop {
             if !is_passing(&broken) {

@@ -69,6 +69,13 @@ impl<'a> Pass<'a> {
         let is_picked = |slot| picked.iter().any(|pick| pick.slot == slot);
         self.state.requested.retain(|request| !is_picked(request.slot));
         self.state.admitted.retain(|admission| !is_picked(admission.slot));
+        // Under `OrderedReady`, the slots above these cannot start until these are back.
+        let lowest = picked.last().map(|pick| pick.slot).filter(|_| self.is_ordered());
+        for admission in &mut self.state.admitted {
+            if lowest.is_some_and(|lowest| lowest < admission.slot) {
+                admission.since = self.now;
+            }
+        }
         self.state.admitted.append(&mut picked);
         self.state.admitted.sort_by_key(|admission| Reverse(admission.slot));
         hold

@@ -319,6 +319,9 @@ impl Pass<'_> {
     }
 
     fn retry(&mut self) -> Result<String, Refused> {
+        for admission in &mut self.state.admitted {
+            admission.since = self.now;
+        }
         if self.is_aborting() {
             self.state.close(super::Outcome::Aborted, self.now);
             self.state.restart_steps(self.now);
@@ -332,9 +335,6 @@ impl Pass<'_> {
             ));
         }
         self.state.blocked = None;
-        for admission in &mut self.state.admitted {
-            admission.since = self.now;
-        }
         let is_stuck = |slot: &&Slot| {
             slot.is_on(self.desired)
                 && slot

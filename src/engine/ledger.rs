@@ -58,7 +58,18 @@ impl Pass<'_> {
         // Only a live read tells an admission that was evicted from one that was not.
         self.need(Freshness::Live);
         let was_open = self.state.is_open();
-        self.state.close(Outcome::Superseded, self.now);
+        let waits = self
+            .state
+            .admitted
+            .iter()
+            .map(|admission| admission.since)
+            .chain(self.state.blocked.map(|blocked| blocked.since));
+        let outcome = match waits.min() {
+            _ if self.is_aborting() => Outcome::Aborted,
+            Some(since) if self.is_overdue(since) && self.state.pause.is_none() => Outcome::Failed,
+            _ => Outcome::Superseded,
+        };
+        self.state.close(outcome, self.now);
         self.state.revision = Some(self.desired.clone());
         self.state.admitted.clear();
         self.state.abort = None;

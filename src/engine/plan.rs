@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Advance, AutoscalerPause, Batching, Command, Feedback, Freshness, Guard, Health,
-    Management, Ordinal, Phase, Pod, Reason, Refused, Revision, State, Step, Strategy, Target,
-    Timestamp, View, Workload, command, pass::Pass, step,
+    Action, Advance, Amount, AutoscalerPause, Batching, Command, Feedback, Freshness, Guard,
+    Health, Management, Ordinal, Phase, Pod, Reason, Refused, Revision, State, Step, Strategy,
+    Target, Timestamp, View, Workload, command, pass::Pass, step,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,7 +73,12 @@ pub fn plan(view: &View, mut now: Timestamp) -> Result<Plan, Refused> {
 
     let in_flight: Vec<_> =
         world.view.state.admitted.iter().map(|admission| admission.slot).collect();
-    if !in_flight.is_empty() {
+    let is_current = world
+        .view
+        .target
+        .workload()
+        .is_some_and(|workload| workload.is_known_to(&world.view.state));
+    if !in_flight.is_empty() && is_current {
         plan.batches.push(Batch { slots: in_flight, in_flight: true });
     }
     // Every round admits a slot, passes a step or is one of a few that lead up to those.
@@ -84,7 +89,11 @@ pub fn plan(view: &View, mut now: Timestamp) -> Result<Plan, Refused> {
         let slots: Vec<_> = new
             .admitted
             .iter()
-            .filter(|new| old.admission(new.slot).is_none_or(|old| old.pod_uid != new.pod_uid))
+            .filter(|new| {
+                old.admission(new.slot).is_none_or(|old| {
+                    (&old.pod_uid, &old.revision) != (&new.pod_uid, &new.revision)
+                })
+            })
             .map(|new| new.slot)
             .collect();
         if !slots.is_empty() {
@@ -182,11 +191,22 @@ fn outline(view: &View, now: Timestamp) -> Result<Plan, Refused> {
             "progressDeadline is not above minReadySeconds, so every slot will miss it.".into(),
         );
     }
-    if let Some(abort) = view.state.abort.as_ref().filter(|_| workload.is_known_to(&view.state)) {
+    let is_current = workload.is_known_to(&view.state);
+    if let Some(abort) = view.state.abort.as_ref().filter(|_| is_current) {
         warnings.push(format!(
-            "The rollout was aborted {}, so these slots return to the stable revision.",
+            "Revision {} was aborted {}, so this plan leads to the stable one.",
+            pass.desired,
             abort.credit()
         ));
+    }
+    if is_current && view.state.phase == Phase::Failed {
+        warnings.push(format!(
+            "None of this happens while the rollout is Failed: {}",
+            view.state.message
+        ));
+    }
+    if matches!(policy.max_unavailable, Some(Amount::Count(0) | Amount::Percent(0))) {
+        warnings.push("A maxUnavailable of 0 counts as 1. To stop a rollout, pause it.".into());
     }
     let mut down = workload
         .slots
@@ -203,7 +223,7 @@ fn outline(view: &View, now: Timestamp) -> Result<Plan, Refused> {
         ));
     }
     Ok(Plan {
-        revision: pass.desired.clone(),
+        revision: if is_current { pass.goal() } else { pass.desired }.clone(),
         replicas: workload.replicas(),
         budget: pass.budget,
         batching: if ordered { Batching::Batch } else { policy.batching },

@@ -96,7 +96,7 @@ impl<'a> Pass<'a> {
         if returned && fenced && self.state.admitted.is_empty() {
             self.state.close(Outcome::Aborted, self.now);
             let message = format!(
-                "Aborted {credit}, and every slot is on revision {stable}. Change the template, or run: rollgate advance --retry {name}"
+                "Aborted {credit}, and every slot is on revision {stable}. To try again, run: rollgate advance --retry {name}. To put the template back too, run: rollgate undo {name}"
             );
             return (Reason::Aborted, message);
         }
@@ -253,7 +253,11 @@ impl<'a> Pass<'a> {
         }
         self.wake_at(since + self.policy.progress_deadline);
         let advice = if slot.is_on(self.desired) { String::new() } else { self.advice(slot) };
-        let message = format!("Waiting because {}.{advice}", self.workload.trouble(slot, None));
+        let message = format!(
+            "Waiting because {}{}.{advice}",
+            self.workload.trouble(slot, None),
+            self.others()
+        );
         (Reason::SlotUnavailable, message)
     }
 
@@ -275,7 +279,15 @@ impl<'a> Pass<'a> {
             self.state.requested.clear();
             return (Reason::Aborting, format!("Aborting, as {trouble}."));
         }
-        (Reason::DeadlineExceeded, format!("{trouble}.{}", self.advice(slot)))
+        (Reason::DeadlineExceeded, format!("{trouble}{}.{}", self.others(), self.advice(slot)))
+    }
+
+    /// Keeps one named pod from hiding a larger outage.
+    fn others(&self) -> String {
+        match self.count(|slot| !self.available(slot)) {
+            0 | 1 => String::new(),
+            down => format!(", with {down} of {} unavailable", slots(self.workload.replicas())),
+        }
     }
 
     /// The way out for an unavailable slot, with a space before it; empty if there is only waiting.

@@ -306,4 +306,5 @@ pub enum Outcome {
     Complete,
     Aborted,
     Superseded,
+    Failed,
 }

@@ -45,7 +45,10 @@ impl Workload {
             Some(Health::Terminating) => "is still terminating".into(),
             Some(Health::Unready | Health::Down) => "is not ready".into(),
             Some(Health::Ready { .. }) => {
-                format!("has not been ready for {} (minReadySeconds)", span(self.min_ready))
+                format!(
+                    "is ready, but not yet known to have been so for {} (minReadySeconds)",
+                    span(self.min_ready)
+                )
             }
         };
         let after = after.map(|after| format!(" after {}", span(after))).unwrap_or_default();

@@ -24,7 +24,8 @@ pub fn rollout(snapshot: &Snapshot, now: Timestamp) -> v1::Rollout {
     if let Some(workload) = view.target.workload() {
         target.slots = workload.slots.iter().map(|each| slot(workload, each, state, now)).collect();
         target.replicas = workload.replicas();
-        target.updated = target.slots.iter().map(|slot| u32::from(slot.updated)).sum();
+        target.updated =
+            target.slots.iter().map(|slot| u32::from(slot.updated && !slot.admitted)).sum();
         target.available = target
             .slots
             .iter()
@@ -42,6 +43,7 @@ pub fn rollout(snapshot: &Snapshot, now: Timestamp) -> v1::Rollout {
             Outcome::Complete => v1::Outcome::Complete,
             Outcome::Aborted => v1::Outcome::Aborted,
             Outcome::Superseded => v1::Outcome::Superseded,
+            Outcome::Failed => v1::Outcome::Failed,
         }
         .into(),
         by: past.by.clone().unwrap_or_default(),

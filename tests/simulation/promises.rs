@@ -166,7 +166,7 @@ impl Promises {
             Change::Put(Object::Pod(pod)) | Change::Gone(Object::Pod(pod)) => {
                 let ordinal = pod.meta.key.slot().unwrap().1;
                 let slot = self.shadow.slot(ordinal);
-                if ordinal >= set.start + set.replicas && !self.admitted.contains(&pod.meta.uid) {
+                if ordinal >= set.start + set.replicas {
                     promise!(
                         !write.is_known(&slot) || !write.is_available(&slot),
                         "Scaling: rollgate removed surplus pod {ordinal}, which was sound"

@@ -4,7 +4,7 @@ use std::{env, path::PathBuf, time::Duration};
 
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{Context, KubeConfigOptions, Kubeconfig},
 };
 
 use super::ApiServer;
@@ -54,11 +54,11 @@ impl Connection {
         Ok((ApiServer { client, address, deadline }, namespace))
     }
 
-    /// The context's namespace, if a kubeconfig names one. Runs no credential plugin.
-    pub fn namespace(&self) -> Option<String> {
+    /// The context, if there is a kubeconfig. Runs no credential plugin.
+    pub fn chosen(&self) -> Option<Context> {
         let kubeconfig = self.read().ok()??;
         let name = self.context.clone().or(kubeconfig.current_context)?;
-        kubeconfig.contexts.into_iter().find(|context| context.name == name)?.context?.namespace
+        kubeconfig.contexts.into_iter().find(|context| context.name == name)?.context
     }
 
     fn read(&self) -> Result<Option<Kubeconfig>, String> {

@@ -1,6 +1,6 @@
 //! Order, batches, partitions, `OnDelete`, and halting on a bad pod.
 
-use rollgate::v1::{Phase, advance_request::Mode};
+use rollgate::v1::{Outcome, Phase, advance_request::Mode};
 use serde_json::json;
 
 use crate::lab::{
@@ -219,13 +219,13 @@ async fn halt_on_a_bad_pod(stage: &mut Stage) {
     let failed = stage.says("web-4 is not ready after 2s (ImagePullBackOff)").await;
     assert_eq!((failed.phase(), autoscalers_paused(&failed)), (Phase::Failed, true));
     stage.pods_stay("v1 v1 v1 v1 bad!").await;
-    stage.apply(json!({})).await;
+    assert!(stage.plan().await.warnings[0].contains("while the rollout is Failed"));
 }
 
 async fn a_bad_pod_halts_the_rollout_and_a_good_template_recovers(stage: &mut Stage) {
     halt_on_a_bad_pod(stage).await;
     stage.push("v3").await;
-    stage.completes_on("v3").await;
+    assert_eq!(stage.completes_on("v3").await.history[1].result(), Outcome::Failed);
     assert_eq!(stage.seen().restarts(), [4, 4, 3, 2, 1, 0]);
 }
 

@@ -15,6 +15,7 @@ scenarios! {
     real: [
         a_whole_rollout_needs_only_a_kubeconfig,
         release_opens_a_fence_even_with_no_controller,
+        release_does_not_let_an_aborted_template_out_unasked,
         each_mistake_gets_one_clear_line,
     ],
     model: [
@@ -97,6 +98,18 @@ async fn release_opens_a_fence_even_with_no_controller(stage: &mut Stage) {
             .succeeds()
             .contains("no controller has taken it up")
     );
+}
+
+async fn release_does_not_let_an_aborted_template_out_unasked(stage: &mut Stage) {
+    stage.set.replicas = 2;
+    stage.park_at_gate().await;
+    stage.cli_direct(&["abort", "web"]).await.succeeds();
+    let stable = stage.reaches("Aborted").await.stable_revision;
+    assert_eq!(stage.plan().await.revision, stable);
+    stage.cli_direct(&["release", "web"]).await.fails_with(&["web is Aborted", "--force"]);
+    stage.pods_stay("v1 v1").await;
+    stage.cli_direct(&["release", "web", "--force"]).await.succeeds();
+    stage.pods_are("v2 v2").await;
 }
 
 async fn each_mistake_gets_one_clear_line(stage: &mut Stage) {
@@ -189,7 +202,8 @@ async fn the_demo_runs_with_no_cluster_and_can_stay_up(_: &mut Stage) {
     let (folder, no_cluster) = (tempfile::tempdir().unwrap(), Path::new(NO_CLUSTER));
     let mut demo =
         Process::start(ROLLGATE, &["demo", "--stay"], no_cluster, folder.path().join("log"));
-    let (toured, address) = tokio::join!(rollgate(no_cluster, &["demo"]), demo.logged("--server "));
+    let (toured, address) =
+        tokio::join!(rollgate(no_cluster, &["demo"]), demo.logged("default --server "));
     let tour = toured.succeeds();
     let mut rest = tour.as_str();
     for part in [
