@@ -1,8 +1,10 @@
 //! What the tests run on. None of it shares logic with the product.
 
+pub mod autoscalers;
 pub mod backend;
 pub mod control_plane;
 pub mod kubelet;
+pub mod metrics;
 pub mod model;
 pub mod process;
 pub mod proxy;

@@ -34,6 +34,7 @@ mod counting;
 mod differential;
 mod faults;
 mod gates;
+mod hpa;
 mod outages;
 mod programs;
 mod recovery;
@@ -50,6 +51,7 @@ pub fn all() -> Vec<Trial> {
         counting::trials(),
         gates::trials(),
         recovery::trials(),
+        hpa::trials(),
         programs::trials(),
     ];
     groups.into_iter().flatten().collect()

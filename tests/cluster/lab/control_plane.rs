@@ -14,7 +14,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
-    PATIENCE,
+    PATIENCE, metrics,
     process::{Process, command},
 };
 
@@ -42,7 +42,10 @@ static SHARED: Mutex<Option<Arc<ControlPlane>>> = Mutex::new(None);
 
 /// The control plane that tests share, with rollgate's CRD and role installed.
 pub fn shared() -> Arc<ControlPlane> {
-    SHARED.lock().get_or_insert_with(|| Arc::new(ControlPlane::start().with_rollgate())).clone()
+    SHARED
+        .lock()
+        .get_or_insert_with(|| Arc::new(ControlPlane::start().with_rollgate().with_metrics()))
+        .clone()
 }
 
 pub fn stop() {
@@ -107,10 +110,20 @@ impl ControlPlane {
         plane.start_api_server("");
         plane.run("kube-controller-manager",
             "--kubeconfig=@admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000 \
-             --concurrent-statefulset-syncs=10 --controllers=statefulset,garbagecollector,serviceaccount,disruption",
+             --concurrent-statefulset-syncs=10 --controllers=statefulset,garbagecollector,serviceaccount,disruption,horizontalpodautoscaling \
+             --horizontal-pod-autoscaler-sync-period=1s --horizontal-pod-autoscaler-downscale-stabilization=1s",
         );
         plane.wait_for(&["get", "serviceaccount", "default"]);
         plane
+    }
+
+    /// Call this before any test uses it: discovery is incomplete until the new API first answers.
+    pub fn with_metrics(self) -> Self {
+        let file = self.path("metrics.json");
+        fs::write(&file, metrics::registration().to_string()).unwrap();
+        self.wait_for(&["apply", "--validate=false", "-f", file.to_str().unwrap()]);
+        self.wait_for(&["get", "--raw", metrics::API]);
+        self
     }
 
     pub fn with_rollgate(self) -> Self {

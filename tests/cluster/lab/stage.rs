@@ -130,8 +130,13 @@ impl Stage {
     }
 
     pub async fn scale(&self, replicas: u32) {
-        self.record.lock().slots = self.set.start..self.set.start + replicas;
+        self.expect_slots(replicas);
         self.backend.edit_set(Edit::Replicas(replicas)).await;
+    }
+
+    /// Something else scales the set: from now on it is judged as having this many slots.
+    pub fn expect_slots(&self, replicas: u32) {
+        self.record.lock().slots = self.set.start..self.set.start + replicas;
     }
 
     /// The pod now in this slot may go without counting as rollgate's doing.
