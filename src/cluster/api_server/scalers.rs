@@ -77,14 +77,13 @@ impl<const KEDA: bool> RawScaler<KEDA> {
             HPA_SWITCHES
                 .map(|(switch, name)| (switch, spec.behavior[name]["selectPolicy"].as_str()))
         };
+        let keda_owner =
+            metadata.controller().filter(|owner| !KEDA && owner.kind == "ScaledObject");
         ScalerRecord {
             meta: metadata.meta(),
             kind: if KEDA { ScalerKind::ScaledObject } else { ScalerKind::HorizontalPodAutoscaler },
             target: target["name"].as_str().filter(|_| is_set).map(Into::into),
-            managed_by: metadata
-                .controller()
-                .filter(|owner| !KEDA && owner.kind == "ScaledObject")
-                .map(|owner| owner.name.as_str().into()),
+            managed_by: keda_owner.map(|owner| owner.name.as_str().into()),
             switches: switches
                 .into_iter()
                 .filter_map(|(switch, value)| Some((switch, value?.into())))
@@ -94,8 +93,10 @@ impl<const KEDA: bool> RawScaler<KEDA> {
                 behavior if is_default(behavior) => Behavior::Default,
                 _ => Behavior::Custom,
             },
+            // KEDA copies a `ScaledObject`'s annotations to its HPA. That copy holds nothing.
             hold: metadata
                 .annotation(HOLD_ANNOTATION)
+                .filter(|_| keda_owner.is_none())
                 .and_then(|text| serde_json::from_str(text).ok()),
         }
     }
