@@ -35,10 +35,12 @@ mod differential;
 mod faults;
 mod gates;
 mod hpa;
+mod keda;
 mod outages;
 mod programs;
 mod recovery;
 mod service;
+mod subscribers;
 
 pub fn all() -> Vec<Trial> {
     let groups = [
@@ -51,7 +53,9 @@ pub fn all() -> Vec<Trial> {
         counting::trials(),
         gates::trials(),
         recovery::trials(),
+        subscribers::trials(),
         hpa::trials(),
+        keda::trials(),
         programs::trials(),
     ];
     groups.into_iter().flatten().collect()
