@@ -39,6 +39,7 @@ mod keda;
 mod outages;
 mod programs;
 mod recovery;
+mod scale_guard;
 mod service;
 mod subscribers;
 
@@ -56,6 +57,7 @@ pub fn all() -> Vec<Trial> {
         subscribers::trials(),
         hpa::trials(),
         keda::trials(),
+        scale_guard::trials(),
         programs::trials(),
     ];
     groups.into_iter().flatten().collect()
