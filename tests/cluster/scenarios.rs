@@ -32,6 +32,7 @@ mod basics;
 mod command_line;
 mod counting;
 mod differential;
+mod examples;
 mod faults;
 mod gates;
 mod hpa;
@@ -57,6 +58,7 @@ pub fn all() -> Vec<Trial> {
         subscribers::trials(),
         hpa::trials(),
         keda::trials(),
+        examples::trials(),
         scale_guard::trials(),
         programs::trials(),
     ];
