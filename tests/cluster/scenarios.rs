@@ -32,12 +32,17 @@ mod basics;
 mod command_line;
 mod counting;
 mod differential;
+mod examples;
 mod faults;
 mod gates;
+mod hpa;
+mod keda;
 mod outages;
 mod programs;
 mod recovery;
+mod scale_guard;
 mod service;
+mod subscribers;
 
 pub fn all() -> Vec<Trial> {
     let groups = [
@@ -50,6 +55,11 @@ pub fn all() -> Vec<Trial> {
         counting::trials(),
         gates::trials(),
         recovery::trials(),
+        subscribers::trials(),
+        hpa::trials(),
+        keda::trials(),
+        examples::trials(),
+        scale_guard::trials(),
         programs::trials(),
     ];
     groups.into_iter().flatten().collect()
