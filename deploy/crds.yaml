@@ -368,6 +368,7 @@ spec:
                       - Complete
                       - Aborted
                       - Superseded
+                      - Failed
                       type: string
                     revision:
                       description: One version of a pod template, as in a pod's `controller-revision-hash` label.

@@ -260,7 +260,7 @@ impl Cache {
                 Kind::StatefulSet => inner.sets.forget_versions_after(version),
                 Kind::Pod => inner.pods.forget_versions_after(version),
                 Kind::Scaler(kind) => {
-                    inner.scalers.entry(kind).or_default().forget_versions_after(version)
+                    inner.scalers.entry(kind).or_default().forget_versions_after(version);
                 }
                 // A budget that was deleted meanwhile is not in the list.
                 Kind::DisruptionBudget => inner.budget_changed(&Scope::default()),

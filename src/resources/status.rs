@@ -74,3 +74,25 @@ impl RolloutStatus {
         Self { observed_generation, conditions: conditions.into(), state: Arc::new(state) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{cluster::Hold, engine::Note, text::digest};
+
+    /// What a release stored must open whole in every later one. Add to these; never edit them.
+    #[test]
+    fn what_is_stored_opens_whole() {
+        fn reopens<T: Serialize + DeserializeOwned>(stored: &Value) {
+            assert_eq!(json!(serde_json::from_value::<T>(stored.clone()).unwrap()), *stored);
+        }
+        let stored: Value = serde_json::from_str(include_str!("stored.json")).unwrap();
+        reopens::<RolloutStatus>(&stored["status"]);
+        reopens::<Note>(&stored["rollgate.dev/fence"]);
+        reopens::<Hold>(&stored["rollgate.dev/hold"]);
+        assert_eq!(digest("team=data"), stored["digest of team=data"]);
+    }
+}

@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Waits until `probe` gives `Ok`. Its last `Err` says what was seen instead.
 pub async fn eventually<T, F: Future<Output = Result<T, String>>>(
@@ -29,7 +29,7 @@ pub async fn eventually<T, F: Future<Output = Result<T, String>>>(
         match probe().await {
             Ok(value) => return value,
             Err(seen) => {
-                assert!(Instant::now() < deadline, "gave up waiting for {what}; last seen: {seen}")
+                assert!(Instant::now() < deadline, "gave up waiting for {what}; last seen: {seen}");
             }
         }
         sleep(Duration::from_millis(40)).await;

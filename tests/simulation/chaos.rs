@@ -195,7 +195,7 @@ async fn random_event(operator: &mut Operator) {
 fn random_change(operator: &mut Operator, ordinal: u32) {
     let (sim, pod) = (operator.sim.clone(), web().pod(ordinal));
     let edit_set = |edit: &dyn Fn(&mut rollgate::internals::SetRecord)| {
-        drop(sim.edit(|world| world.edit_set(&web(), edit)))
+        drop(sim.edit(|world| world.edit_set(&web(), edit)));
     };
     match sim.pick(0..112) {
         100..110 => {
@@ -277,7 +277,8 @@ fn flap(sim: &Arc<Sim>, ordinal: u32) {
     sim.reach("event: flapping pod");
     let trouble = one_of(sim, &[(Health::Unready, None), (Health::Down, Some("CrashLoopBackOff"))]);
     sim.edit(|world| {
-        world.edit_pod(&key, |pod| (pod.health, pod.cause) = (trouble.0, trouble.1.map(Into::into)))
+        world
+            .edit_pod(&key, |pod| (pod.health, pod.cause) = (trouble.0, trouble.1.map(Into::into)));
     });
     let (sim, length) =
         (sim.clone(), sim.millis(if sim.chance(30) { 10..500 } else { 500..40_000 }));

@@ -142,7 +142,7 @@ async fn play(sim: &Arc<Sim>, flow: Flow, management: Management) {
         Flow::Repair => {
             for ordinal in [0, 1] {
                 sim.edit(|world| {
-                    world.edit_pod(&web().pod(ordinal), |pod| pod.health = Health::Unready)
+                    world.edit_pod(&web().pod(ordinal), |pod| pod.health = Health::Unready);
                 });
             }
             operator.push("v2");

@@ -57,7 +57,7 @@ impl Operator {
             let meta = world.rollout(&web())?.meta.clone();
             world
                 .update_rollout(&meta, |rollout| {
-                    (rollout.deleting, rollout.finalizers) = (true, Vec::new())
+                    (rollout.deleting, rollout.finalizers) = (true, Vec::new());
                 })
                 .ok()
         });

@@ -60,7 +60,7 @@ impl Knowledge {
         match object {
             Object::Pod(_) => self.pods = self.pods.max(version),
             Object::Set(set) if self.set.as_ref().is_none_or(|old| old.meta.version < version) => {
-                self.set = Some(set.clone())
+                self.set = Some(set.clone());
             }
             Object::Rollout(rollout)
                 if self.rollout.as_ref().is_none_or(|old| old.meta.version < version) =>

@@ -227,7 +227,7 @@ impl Sim {
             self.observe(&Actor::Other);
             match due {
                 Some(due) => {
-                    drop(timeout_at(self.clock.instant(due), self.changed.notified()).await)
+                    drop(timeout_at(self.clock.instant(due), self.changed.notified()).await);
                 }
                 None => self.changed.notified().await,
             }

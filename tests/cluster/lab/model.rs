@@ -181,7 +181,7 @@ impl Backend for OnModel {
             Report::Starting => (Health::Down, None),
         };
         self.with_pod(pod, |world, key| {
-            world.edit_pod(key, |pod| (pod.health, pod.cause) = (health, cause.map(Into::into)))
+            world.edit_pod(key, |pod| (pod.health, pod.cause) = (health, cause.map(Into::into)));
         });
     }
 
