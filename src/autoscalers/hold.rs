@@ -89,8 +89,8 @@ pub fn scalers(snapshot: &Snapshot, has_target: bool) -> Vec<Scaler> {
     let mut scalers = Vec::new();
     for record in records {
         let ours = record.hold.as_ref().is_some_and(|hold| hold.rollout == *name);
-        if !(applies(record) || ours) || record.managed_by.as_ref().is_some_and(keda_knows) && !ours
-        {
+        let is_kedas = record.managed_by.as_ref().is_some_and(keda_knows);
+        if !ours && (is_kedas || !applies(record)) {
             continue;
         }
         // KEDA reverts any edit to its HPA, so that is never written. Until the `ScaledObject` is

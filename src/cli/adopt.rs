@@ -131,8 +131,9 @@ pub async fn release(globals: &Globals, name: &str, force: bool) -> Result<(), F
 
     if let Some(rollout) = rollout {
         let state = &rollout.status.state;
-        let is_bad =
-            state.abort.is_some() || state.reason == Reason::DeadlineExceeded && state.is_open();
+        let is_bad = state.abort.is_some()
+            || state.is_open()
+                && (state.reason == Reason::DeadlineExceeded || state.pause.is_some());
         if is_bad && !force {
             let phase = state.phase;
             return Err(Status::failed_precondition(format!("{name} is {phase:?}, and once released Kubernetes would roll that template out. First run: rollgate undo {name}. Or pass --force.")).into());

@@ -51,7 +51,7 @@ pub enum Command {
     Release {
         #[arg(value_parser = rollout_name)]
         name: String,
-        /// Also if its template has failed or been aborted
+        /// Also if its template has failed, or been paused or aborted
         #[arg(long)]
         force: bool,
     },
@@ -124,7 +124,7 @@ pub struct ServeArgs {
     /// [default: --namespace, or else the context's]
     #[arg(long, value_name = "NS")]
     pub lease_namespace: Option<String>,
-    /// [default: rollgate, with a suffix for each --selector]
+    /// [default: rollgate, with a suffix that tells shards apart]
     #[arg(long, value_name = "NAME")]
     pub lease_name: Option<String>,
     /// How long a dead leader holds the others up, in whole seconds

@@ -46,7 +46,9 @@ pub async fn run(globals: &Globals, args: ServeArgs) -> Result<(), Failure> {
     let selector = args.selector.filter(|selector| !selector.trim().is_empty());
     let lease_namespace =
         args.lease_namespace.or_else(|| globals.namespace.clone()).unwrap_or(context_namespace);
-    let lease_name = args.lease_name.unwrap_or_else(|| default_lease_name(selector.as_deref()));
+    let elsewhere = globals.namespace.as_deref().filter(|namespace| *namespace != lease_namespace);
+    let lease_name =
+        args.lease_name.unwrap_or_else(|| default_lease_name(elsewhere, selector.as_deref()));
     globals
         .namespace
         .iter()
@@ -78,9 +80,10 @@ pub async fn run(globals: &Globals, args: ServeArgs) -> Result<(), Failure> {
 }
 
 /// Shards that shared a lease by accident would leave all but one of them idle.
-fn default_lease_name(selector: Option<&str>) -> String {
-    let Some(selector) = selector else { return "rollgate".into() };
-    format!("rollgate-{:.8}", digest(selector))
+fn default_lease_name(namespace: Option<&str>, selector: Option<&str>) -> String {
+    let namespace = namespace.map(|namespace| format!("-{namespace}")).unwrap_or_default();
+    let selector = selector.map(|selector| format!("-{:.8}", digest(selector))).unwrap_or_default();
+    format!("rollgate{namespace}{selector}")
 }
 
 /// A restarted process must not pass for the one before it.

@@ -1,6 +1,6 @@
 //! Carries out the engine's decisions for one Rollout. It decides nothing itself.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
@@ -17,6 +17,9 @@ use crate::{
 
 /// After this many decisions in a row, other Rollouts get their turn.
 const ROUNDS: usize = 16;
+
+/// An evicted pod can be gone in a third of a second, and the fence must have moved by then.
+const FENCE_IS_LATE: Duration = Duration::from_millis(60);
 
 /// Decides and writes until there is nothing left to do. Returns when to look again.
 pub async fn reconcile(
@@ -110,7 +113,15 @@ impl Round<'_> {
             self.wrote(self.mirror.cluster.write_status(&self.rollout, status).await?);
         }
 
-        let result = self.act(snapshot, view, &actions).await;
+        // An autoscaler is held or let go even if the pods cannot be moved.
+        let first_hold =
+            actions.iter().take_while(|action| !matches!(action, Action::Hold { .. })).count();
+        let (moves, mut holds) = actions.split_at(first_hold);
+        let moved = self.act(snapshot, view, moves).await;
+        if moved.is_err() {
+            holds = holds.strip_suffix(&[Action::RemoveFinalizer]).unwrap_or(holds);
+        }
+        let result = moved.and(self.act(snapshot, view, holds).await);
         if result.is_ok() && !reading {
             self.changed |= self.memory.feedback.failure.is_some();
             self.memory.succeeded();
@@ -129,8 +140,7 @@ impl Round<'_> {
     ) -> Result<(), Error> {
         let mirror = self.mirror;
         let mut driver = snapshot.set.clone().map(|set| Driver::new(mirror, set));
-        let mut reclaiming =
-            view.target.workload().is_some_and(|workload| workload.foreign_partition().is_some());
+        let (mut reclaiming, mut fenced_at) = (view.is_fence_overwritten(), Instant::now());
         for action in actions {
             self.term.check()?;
             debug!(?action);
@@ -160,8 +170,10 @@ impl Round<'_> {
                         .write_scaler(scaler, &autoscalers::held(scaler, &view.name, *pause))
                         .await?;
                 }
-                (Action::Fence(fencing), Some(driver)) => {
+                (Action::FenceIfLate(_), _) if fenced_at.elapsed() < FENCE_IS_LATE => {}
+                (Action::Fence(fencing) | Action::FenceIfLate(fencing), Some(driver)) => {
                     driver.fence(fencing, None).await?;
+                    fenced_at = Instant::now();
                     if std::mem::take(&mut reclaiming) {
                         self.memory.fence_reclaimed(mirror.clock.now());
                     }

@@ -8,7 +8,7 @@ use super::{Amount, AutoscalerPause, Note, Ordinal, ScalerKind, State, Strategy,
 pub struct Decision {
     /// Written first, if it differs from what is stored.
     pub state: State,
-    /// Done in order, stopping at the first failure.
+    /// Done in order, stopping at the first failure. The holds come last, and are tried even so.
     pub actions: Vec<Action>,
     pub events: Vec<Event>,
     /// When to decide again even if nothing changes.
@@ -22,6 +22,8 @@ pub enum Action {
     AddFinalizer,
     RemoveFinalizer,
     Fence(Fencing),
+    /// Only if the evictions since the last fence are taking long. A `Fence` follows in any case.
+    FenceIfLate(Fencing),
     Evict(PodRef),
     /// An eviction as a dry run.
     Probe(PodRef),

@@ -2,10 +2,6 @@
 
 use super::{Action, Fencing, Freshness, Ordinal, PodRef, Slot, Strategy, admit::Hold, pass::Pass};
 
-/// The fence follows at least this often within a batch, so that it has moved before the first
-/// pod can be gone.
-const EVICTIONS_PER_FENCE: usize = 5;
-
 impl Pass<'_> {
     pub(super) fn writes(&mut self, hold: &Hold) -> Vec<Action> {
         if *hold == Hold::Fence {
@@ -58,7 +54,7 @@ impl Pass<'_> {
             .filter_map(|admission| self.workload.unevicted(admission))
             .collect();
         let vanishes = |slot: &Slot| slot.pod.as_ref().is_some_and(|pod| pod.vanishes);
-        let mut unfenced = 0;
+
         for (index, slot) in slots.iter().enumerate() {
             let Some(uid) = slot.uid() else { continue };
             let pod = PodRef { slot: slot.ordinal, uid: uid.clone() };
@@ -75,13 +71,11 @@ impl Pass<'_> {
                 continue;
             }
             actions.push(Action::Evict(pod));
-            unfenced += 1;
-            if unfenced == EVICTIONS_PER_FENCE
-                || slots.get(index + 1).is_none_or(|next| vanishes(next))
-            {
-                unfenced = 0;
-                let next = self.fencing(slot.ordinal);
+            let next = self.fencing(slot.ordinal);
+            if slots.get(index + 1).is_none_or(|next| vanishes(next)) {
                 self.move_fence(&mut fencing, next, &slots, actions);
+            } else if next != fencing {
+                actions.push(Action::FenceIfLate(next));
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Where the fence belongs, and how the owner's own settings are told from rollgate's.
 
 use super::{
-    Amount, Fencing, Note, Ordinal, Phase, Revision, Slot, Strategy, Workload, pass::Pass,
+    Amount, Fencing, Health, Note, Ordinal, Phase, Revision, Slot, Strategy, View, Workload,
+    pass::Pass,
 };
 
 /// A partition above every slot: a template change moves nothing.
@@ -17,7 +18,7 @@ impl Workload {
     }
 
     /// A partition that someone else wrote over the fence.
-    pub fn foreign_partition(&self) -> Option<u32> {
+    pub(super) fn foreign_partition(&self) -> Option<u32> {
         let Strategy::Rolling { partition } = self.strategy else { return None };
         (self.note.as_ref()?.fence != Some(partition) && partition != HOLD).then_some(partition)
     }
@@ -36,8 +37,13 @@ impl Workload {
     }
 
     pub(super) fn ever_available(&self) -> bool {
-        self.note.as_ref().is_some_and(|note| note.ever_available)
+        let pods = || self.slots.iter().filter_map(Slot::standing);
+        // With no record, a running pod that is being kept from a newer template may well hold data.
+        let is_kept =
+            || pods().any(|pod| pod.health == Health::Unready && pod.revision != self.desired);
+        self.note.as_ref().map_or_else(is_kept, |note| note.ever_available)
             || self.slots.iter().any(Slot::is_ready)
+            || pods().any(|pod| pod.was_ready)
     }
 
     /// This workload with its fence at `fence`, lowered for `revision`.
@@ -61,6 +67,17 @@ impl Workload {
                 max_unavailable: None,
             }),
         }
+    }
+}
+
+impl View {
+    /// Someone else has written over the partition or the note since the workload was adopted.
+    pub fn is_fence_overwritten(&self) -> bool {
+        self.target.workload().is_some_and(|workload| {
+            let is_ours = workload.note.as_ref().is_some_and(|note| note.rollout == self.name);
+            workload.foreign_partition().is_some()
+                || !is_ours && self.state.target_uid.as_ref() == Some(&workload.uid)
+        })
     }
 }
 
@@ -104,7 +121,7 @@ impl Pass<'_> {
 
     pub(super) fn is_fence_contested(&mut self) -> bool {
         let Some(at) = self.view.feedback.reclaim_at else { return false };
-        let contested = self.workload.foreign_partition().is_some() && self.now < at;
+        let contested = self.view.is_fence_overwritten() && self.now < at;
         if contested {
             self.wake_at(at);
         }

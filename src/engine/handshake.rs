@@ -128,6 +128,12 @@ pub(super) fn release(view: &View, by: &str, now: Timestamp) -> Result<Accepted,
     let evicting = view.target.workload().is_some_and(|workload| {
         state.admitted.iter().any(|admission| workload.unevicted(admission).is_some())
     });
+    if (!stuck || evicting) && state.abort.is_some() {
+        return Err(Refused::NotNow(format!(
+            "{} is aborting, and releases its autoscalers when that ends. {}",
+            view.name, state.message
+        )));
+    }
     if !stuck || evicting {
         let name = &view.name;
         return Err(Refused::NotNow(format!(

@@ -1,6 +1,8 @@
 //! Brings the stored state up to date with the workload: its identity, its revision, and what has
 //! become of each admission.
 
+use std::time::Duration;
+
 use super::{
     Admission, Event, Freshness, Outcome, Revision, Slot, Strategy, Workload,
     pass::Pass,
@@ -9,6 +11,9 @@ use super::{
 };
 
 const NOTICE_LIMIT: usize = 5;
+
+/// Restarting a deadline is a write, so it is not done for less than this.
+const LEAST_REFUND: Duration = Duration::from_secs(5);
 
 impl Workload {
     /// Whether some slot has, or would get, a revision other than `desired`.
@@ -224,8 +229,18 @@ impl Pass<'_> {
         let refused = self.view.feedback.refusal.as_ref().map(|refusal| &refusal.pod);
         let (ceiling, mut down) = (self.ceiling(), self.count(|slot| !self.available(slot)));
         let mut withdrawing = false;
-        for admission in std::mem::take(&mut self.state.admitted) {
+        for mut admission in std::mem::take(&mut self.state.admitted) {
             if let Some(slot) = self.workload.unevicted(&admission) {
+                // The deadline is for the new pod, so time lost before the eviction is given back.
+                if self.now.since(admission.since)
+                    > (self.policy.progress_deadline / 10).max(LEAST_REFUND)
+                {
+                    admission.since = self.now;
+                }
+                // A pause is the way out of an eviction that keeps failing.
+                withdrawing |= self.state.pause.is_some()
+                    && !self.is_aborting()
+                    && self.view.feedback.failure.is_some();
                 // The eviction may have happened, with its reply lost.
                 self.need(Freshness::Live);
                 withdrawing |= slot.uid() == refused;

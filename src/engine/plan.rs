@@ -296,6 +296,7 @@ fn bring_up(workload: &mut Workload, pods: &mut u64) -> bool {
                     health,
                     cause: None,
                     vanishes: false,
+                    was_ready: false,
                 });
             }
         }

@@ -152,16 +152,19 @@ impl<'a> Pass<'a> {
         let in_trouble = |slot: &&Slot| slot.standing().is_some_and(|pod| pod.cause.is_some());
         let troubled =
             ordinals.iter().filter_map(|ordinal| workload.slot(*ordinal)).find(in_trouble);
-        let lower = workload
-            .slot(self.ceiling())
-            .filter(|slot| ordinals.iter().all(|ordinal| slot.ordinal < *ordinal));
-        match lower.or(troubled) {
-            Some(slot) => format!(
-                "Replacing {}; {}.",
-                workload.pod_names(&ordinals),
-                workload.trouble(slot, None)
+        let blocks = |slot: &&Slot| {
+            !ordinals.contains(&slot.ordinal)
+                && ordinals.iter().any(|ordinal| slot.ordinal < *ordinal)
+        };
+        let names = workload.pod_names(&ordinals);
+        match (workload.slot(self.ceiling()).filter(blocks), troubled) {
+            (Some(lower), _) => format!(
+                "Replacing {names}, but {}.{}",
+                workload.trouble(lower, None),
+                self.advice(lower)
             ),
-            None => format!("Replacing {}.", workload.pod_names(&ordinals)),
+            (None, Some(slot)) => format!("Replacing {names}; {}.", workload.trouble(slot, None)),
+            (None, None) => format!("Replacing {names}."),
         }
     }
 

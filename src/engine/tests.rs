@@ -78,6 +78,9 @@ impl Story {
             Action::Fence(Fencing { strategy: Strategy::Rolling { partition }, .. }) => {
                 format!("fence {partition}")
             }
+            Action::FenceIfLate(fencing) => {
+                format!("if late {}", fencing.note.as_ref().unwrap().fence.unwrap())
+            }
             other => format!("{other:?}"),
         };
         self.decide().iter().map(word).collect::<Vec<_>>().join(", ")
@@ -85,12 +88,34 @@ impl Story {
 }
 
 #[test]
-fn the_fence_follows_a_large_batch_every_five_evictions() {
-    let actions = Story::with_budget(10, 7).next();
-    assert_eq!(
-        actions,
-        "evict 9, evict 8, evict 7, evict 6, evict 5, fence 5, evict 4, evict 3, fence 3"
-    );
+fn the_fence_can_follow_each_eviction_of_a_batch_and_does_follow_the_last() {
+    let actions = Story::with_budget(10, 3).next();
+    assert_eq!(actions, "evict 9, if late 9, evict 8, if late 8, evict 7, fence 7");
+}
+
+#[test]
+fn the_deadline_does_not_run_out_while_the_eviction_is_still_to_be_made() {
+    let mut story = Story::with_budget(5, 1);
+    story.decide();
+    story.now = START + Duration::from_hours(1);
+    story.decide();
+    story.pod(4).health = Health::Terminating;
+    story.decide();
+    assert_eq!(story.world.view.state.reason, Reason::Replacing);
+}
+
+#[test]
+fn adopting_a_set_in_an_outage_does_not_take_it_for_one_that_never_came_up() {
+    for (health, was_ready) in [(Health::Unready, false), (Health::Down, true)] {
+        let mut story = Story::with_budget(3, 1);
+        (story.world.view.state, story.workload().note) = (Arc::default(), None);
+        story.workload().strategy = Strategy::Rolling { partition: 3 };
+        (0..3).for_each(|slot| {
+            (story.pod(slot).health, story.pod(slot).was_ready) = (health, was_ready)
+        });
+        assert_eq!([story.next(), story.next()], ["fence 1000000", "fence 1000000"]);
+        assert_eq!(story.world.view.state.admitted, []);
+    }
 }
 
 #[test]

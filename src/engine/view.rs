@@ -202,6 +202,8 @@ pub struct Pod {
     pub cause: Option<Arc<str>>,
     /// Deleting it removes it at once: it is unscheduled, finished, or has no grace period.
     pub vanishes: bool,
+    /// It is not ready, but its conditions show that it once was.
+    pub was_ready: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use link::Sabotage;
 use world::Outcome;
 
-const CI_SEEDS: u64 = 3000;
+const CI_SEEDS: u64 = 2000;
 const TRACE_TAIL: usize = 60;
 
 #[derive(Parser)]

@@ -218,6 +218,7 @@ pub struct RawPod {
 #[serde(default, rename_all = "camelCase")]
 struct RawPodSpec {
     node_name: String,
+    containers: Vec<RawContainer>,
     termination_grace_period_seconds: Option<i64>,
 }
 
@@ -225,6 +226,7 @@ struct RawPodSpec {
 #[serde(default, rename_all = "camelCase")]
 struct RawPodStatus {
     phase: String,
+    start_time: Option<Timestamp>,
     reason: String,
     conditions: Vec<RawCondition>,
     init_container_statuses: Vec<RawContainer>,
@@ -244,6 +246,7 @@ struct RawCondition {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct RawContainer {
+    name: String,
     state: RawContainerState,
 }
 
@@ -271,20 +274,35 @@ impl RawPod {
         self.status.conditions.iter().find(|condition| condition.r#type == kind)
     }
 
+    /// A kubelet sets `Ready` to false as it starts a pod, and dates it anew only when it changes.
+    fn was_ready(&self) -> bool {
+        let changed = self
+            .condition("Ready")
+            .filter(|ready| ready.status != "True")
+            .and_then(|ready| ready.last_transition_time);
+        changed
+            .zip(self.status.start_time)
+            .is_some_and(|(changed, started)| changed.since(started) > Duration::from_secs(5))
+    }
+
+    /// The main container is the one that kubectl would pick. A database may be serving its peers
+    /// while a sidecar crashes.
+    fn main_container_runs(&self) -> bool {
+        let first = self.spec.containers.first().map(|container| container.name.as_str());
+        let main = self.metadata.annotation("kubectl.kubernetes.io/default-container").or(first);
+        !self
+            .status
+            .container_statuses
+            .iter()
+            .any(|container| Some(container.name.as_str()) == main && container.stop().is_some())
+    }
+
     fn health(&self) -> Health {
         let running = self.status.phase == "Running";
         match self.condition("Ready").filter(|ready| running && ready.status == "True") {
             _ if self.metadata.deletion_timestamp.is_some() => Health::Terminating,
             Some(ready) => Health::Ready { since: ready.last_transition_time.unwrap_or_default() },
-            None if running
-                && self
-                    .status
-                    .container_statuses
-                    .iter()
-                    .all(|container| container.stop().is_none()) =>
-            {
-                Health::Unready
-            }
+            None if running && self.main_container_runs() => Health::Unready,
             None => Health::Down,
         }
     }
@@ -293,12 +311,12 @@ impl RawPod {
         const STARTING: [&str; 4] = ["", "ContainerCreating", "PodInitializing", "Completed"];
         let status = &self.status;
         match health {
-            Health::Ready { .. } | Health::Unready => None,
+            Health::Ready { .. } => None,
             Health::Terminating if !self.metadata.finalizers.is_empty() => {
                 Some(format!("held by finalizer {}", self.metadata.finalizers.join(", ")))
             }
             Health::Terminating => Some(format!("waiting for node {}", self.spec.node_name)),
-            Health::Down => {
+            Health::Unready | Health::Down => {
                 if let Some(scheduled) =
                     self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False")
                 {
@@ -324,6 +342,7 @@ impl Decode for RawPod {
             uid: meta.uid.clone(),
             revision: self.metadata.labels.revision.clone(),
             cause: self.cause(health).map(Into::into),
+            was_ready: self.was_ready(),
             health,
             vanishes: self.spec.node_name.is_empty()
                 || self.spec.termination_grace_period_seconds == Some(0)
@@ -382,4 +401,46 @@ pub fn revision(revision: ControllerRevision, owner: &Uid) -> Option<RevisionRec
     let mut template = revision.data?.0.pointer_mut("/spec/template")?.take();
     template.as_object_mut()?.remove("$patch");
     Some(RevisionRecord { name: revision.metadata.name?.into(), template })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn unready_pod(crashing: &str, unready_since: &str) -> Pod {
+        let statuses = ["agent", "db"].map(|name| {
+            let state = if name == crashing {
+                json!({"waiting": {"reason": "CrashLoopBackOff"}})
+            } else {
+                json!({"running": {}})
+            };
+            json!({"name": name, "state": state})
+        });
+        let ready =
+            json!({"type": "Ready", "status": "False", "lastTransitionTime": unready_since});
+        let raw: RawPod = serde_json::from_value(json!({
+            "spec": {"containers": [{"name": "db"}, {"name": "agent"}]},
+            "status": {"phase": "Running", "startTime": "2026-01-01T00:00:00Z", "conditions": [ready], "containerStatuses": statuses},
+        }))
+        .unwrap();
+        let Object::Pod(record) = raw.decode() else { unreachable!() };
+        record.pod.clone()
+    }
+
+    #[test]
+    fn a_pod_whose_sidecar_crashes_still_runs() {
+        let pod = unready_pod("agent", "2026-01-02T00:00:00Z");
+        assert_eq!(
+            (pod.health, pod.cause.as_deref(), pod.was_ready),
+            (Health::Unready, Some("CrashLoopBackOff"), true)
+        );
+    }
+
+    #[test]
+    fn a_pod_whose_main_container_has_always_crashed_is_down_and_was_never_ready() {
+        let pod = unready_pod("db", "2026-01-01T00:00:01Z");
+        assert_eq!((pod.health, pod.was_ready), (Health::Down, false));
+    }
 }

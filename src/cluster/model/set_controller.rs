@@ -132,6 +132,7 @@ impl World {
             health: Health::Down,
             cause: None,
             vanishes,
+            was_ready: false,
         };
         self.put_pod(PodRecord { meta, owner: Some(set.meta.uid.clone()), pod });
     }

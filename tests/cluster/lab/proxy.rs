@@ -179,7 +179,12 @@ impl Proxy {
     pub async fn until_watching(&self, kinds: usize) {
         eventually("the watches to open", || async {
             let open = self.shared.mishaps.receiver_count();
-            holds(open >= kinds, open)
+            // KEDA's objects are watched only if some test has installed its CRD.
+            let requests = self.requests();
+            let no_keda = requests.iter().any(|request| {
+                request.path.contains("/scaledobjects") && request.code == Some(404)
+            });
+            holds(open + usize::from(no_keda) >= kinds, open)
         })
         .await;
     }

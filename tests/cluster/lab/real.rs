@@ -357,6 +357,11 @@ impl Backend for OnCluster {
     }
 
     async fn finish(&self, pod: &Pod) {
+        // A machine that is starved of CPU must not turn into a late fence.
+        let patience = tokio::time::Instant::now() + Duration::from_secs(3);
+        while tokio::time::Instant::now() < patience && self.awaits_fence(pod).await == Some(true) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}});
         self.to_pod("DELETE", &format!("{PODS}/web-{}", pod.slot), options).await;
     }
@@ -381,6 +386,22 @@ impl Backend for OnCluster {
 }
 
 impl OnCluster {
+    /// The pod is admitted for the desired revision, and Kubernetes would not yet give it that.
+    async fn awaits_fence(&self, pod: &Pod) -> Option<bool> {
+        let rollout = self.call("GET", &format!("{ROLLOUTS}/web"), Value::Null).await.ok()?;
+        let admission = rollout["status"]["admitted"]
+            .as_array()?
+            .iter()
+            .find(|admission| admission["podUid"] == pod.uid)?;
+        let set = self.call("GET", &format!("{SETS}/web"), Value::Null).await.ok()?;
+        let (spec, status) = (&set["spec"], &set["status"]);
+        let fence = spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64()?
+            + spec["ordinals"]["start"].as_u64().unwrap_or(0);
+        let is_open = fence <= pod.slot.into()
+            && status["observedGeneration"] == set["metadata"]["generation"];
+        Some(admission["revision"] != status["currentRevision"] && !is_open)
+    }
+
     /// A kubelet's write: tried until the API server answers, and dropped if the pod has gone.
     async fn to_pod(&self, method: &str, path: &str, body: Value) {
         loop {
