@@ -9,6 +9,7 @@ use tonic::Code;
 
 use crate::lab::{
     backend::{Edit, Report},
+    real::SETS,
     stage::{FENCE_UP, Stage, autoscalers_paused, canary, connect, spec},
 };
 
@@ -34,6 +35,7 @@ scenarios! {
         deleting_the_rollout_at_rest_gives_the_partition_back,
         a_scale_up_at_a_gate_is_not_held_and_is_reported,
     ],
+    real: [a_writer_who_drops_the_annotation_is_not_fought_in_a_tight_loop],
 }
 
 fn two_gates() -> serde_json::Value {
@@ -214,10 +216,21 @@ async fn someone_elses_partition_becomes_a_gate(stage: &mut Stage) {
 
 async fn a_writer_who_insists_is_not_fought_in_a_tight_loop(stage: &mut Stage) {
     stage.adopt(json!({})).await;
+    insist(stage, async || stage.backend.edit_set(Edit::Partition(2)).await).await;
+}
+
+async fn a_writer_who_drops_the_annotation_is_not_fought_in_a_tight_loop(stage: &mut Stage) {
+    stage.adopt(json!({})).await;
+    let patch = json!({"metadata": {"annotations": null}, "spec": {"updateStrategy": null}});
+    let (cluster, set) = (stage.cluster(), format!("{SETS}/web"));
+    insist(stage, async || drop(cluster.must("PATCH", &set, patch.clone()).await)).await;
+}
+
+async fn insist(stage: &Stage, overwrite: impl AsyncFn()) {
     let (until, mut rounds) = (Instant::now() + Duration::from_secs(4), 0);
     while Instant::now() < until {
         if stage.backend.partition().await == FENCE_UP {
-            stage.backend.edit_set(Edit::Partition(2)).await;
+            overwrite().await;
             rounds += 1;
         }
         sleep(Duration::from_millis(20)).await;

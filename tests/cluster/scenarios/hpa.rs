@@ -34,6 +34,7 @@ scenarios! {
         an_hpa_whose_rollout_vanished_is_released,
         a_release_on_request_lasts_until_the_next_pod,
         an_idle_rollout_releases_it_until_the_next_pod,
+        it_can_be_released_while_a_disruption_budget_refuses,
     ],
 }
 
@@ -358,4 +359,14 @@ async fn a_release_on_request_lasts_until_the_next_pod(stage: &mut Stage) {
 async fn an_idle_rollout_releases_it_until_the_next_pod(stage: &mut Stage) {
     let hpa = park(stage, canary_with(json!({"idleRelease": "1s"})), Value::Null).await;
     scales_and_is_paused_again(stage, &hpa).await;
+}
+
+async fn it_can_be_released_while_a_disruption_budget_refuses(stage: &mut Stage) {
+    let hpa = park(stage, canary(), Value::Null).await;
+    stage.backend.put_budget("quorum", Some(0)).await;
+    stage.advance(None).await.unwrap();
+    stage.reaches("EvictionRefused").await;
+    hpa.is_paused().await;
+    stage.cli(&["release-autoscalers", "web"]).await.succeeds();
+    hpa.is_restored().await;
 }
