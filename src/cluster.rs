@@ -7,19 +7,21 @@ mod error;
 mod mirror;
 pub mod model;
 mod records;
+mod subscription;
 mod table;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use api_server::{ApiServer, Connection};
-pub use cache::{Cache, Interest, Snapshot, Subscription};
+pub use cache::{Cache, Snapshot};
 pub use error::Error;
 pub use mirror::Mirror;
 pub use records::{
     Behavior, Change, Hold, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord,
     RevisionRecord, RolloutRecord, ScalerRecord, Scope, SetRecord, Switch, Version,
 };
+pub use subscription::{Interest, Subscription};
 
 use crate::{
     engine::{Event, Fencing, Uid},

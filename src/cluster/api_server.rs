@@ -4,6 +4,7 @@ mod connect;
 mod decode;
 mod failure;
 mod patch;
+mod pods;
 mod scalers;
 
 use std::time::Duration;
@@ -23,7 +24,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 pub use connect::Connection;
-use decode::{Decode, Page, RawBudget, RawPod, RawRollout, RawSet};
+use decode::{Decode, Page, RawBudget, RawRollout, RawSet};
+use pods::RawPod;
 use scalers::{RawHpa, RawScaledObject};
 
 use super::{

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    Change, Error, Key, Kind, Listing, Meta, Object, PodRecord, RolloutRecord, ScalerRecord, Scope,
-    SetRecord, Version, table::Table,
+    Change, Error, Interest, Key, Kind, Listing, Meta, Object, PodRecord, RolloutRecord,
+    ScalerRecord, Scope, SetRecord, Subscription, Version, table::Table,
 };
 use crate::{
     clock::Clock,
@@ -29,32 +29,6 @@ pub struct Snapshot {
     pub pods: Vec<(Ordinal, Pod)>,
     /// Those that scale the target, and those that the Rollout holds.
     pub scalers: Vec<Arc<ScalerRecord>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Interest {
-    /// Changes to the Rollout objects alone.
-    Rollouts,
-    /// Also changes to their workloads, pods and disruption budgets.
-    Everything,
-}
-
-/// The Rollouts that have changed since the subscriber last looked. It holds each at most once, so
-/// a slow subscriber costs no more than a quick one.
-#[derive(Debug)]
-pub struct Subscription {
-    scope: Scope,
-    interest: Interest,
-    changed: Mutex<BTreeSet<Key>>,
-    wake: Notify,
-}
-
-impl Subscription {
-    /// Waits for a change. The set is empty if only the health of the watches changed.
-    pub async fn next(&self) -> BTreeSet<Key> {
-        self.wake.notified().await;
-        std::mem::take(&mut self.changed.lock())
-    }
 }
 
 #[derive(Debug)]
@@ -93,12 +67,7 @@ impl Cache {
     }
 
     pub fn subscribe(&self, scope: Scope, interest: Interest) -> Arc<Subscription> {
-        let subscription = Arc::new(Subscription {
-            scope,
-            interest,
-            changed: Mutex::default(),
-            wake: Notify::new(),
-        });
+        let subscription = Arc::new(Subscription::new(scope, interest));
         let subscriptions = &mut self.inner.lock().subscriptions;
         subscriptions.retain(|old| old.strong_count() > 0);
         subscriptions.push(Arc::downgrade(&subscription));
@@ -201,7 +170,7 @@ impl Cache {
                 .subscriptions
                 .iter()
                 .filter_map(Weak::upgrade)
-                .for_each(|subscription| subscription.wake.notify_one());
+                .for_each(|subscription| subscription.wake());
         }
     }
 
@@ -474,12 +443,7 @@ impl Inner {
 
     fn notify(&self, key: &Key, needed: Interest) {
         for subscription in self.subscriptions.iter().filter_map(Weak::upgrade) {
-            let interested =
-                needed == Interest::Rollouts || subscription.interest == Interest::Everything;
-            if interested && subscription.scope.contains(key) {
-                subscription.changed.lock().insert(key.clone());
-                subscription.wake.notify_one();
-            }
+            subscription.tell(key, needed);
         }
     }
 }

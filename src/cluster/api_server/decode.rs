@@ -10,17 +10,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    cluster::{
-        Key, LeaseRecord, Meta, Object, PodRecord, RevisionRecord, RolloutRecord, SetRecord,
-        Version,
-    },
-    engine::{Amount, Health, Management, Note, Pod, Revision, Strategy, Timestamp, Uid},
+    cluster::{Key, LeaseRecord, Meta, Object, RevisionRecord, RolloutRecord, SetRecord, Version},
+    engine::{Amount, Management, Note, Revision, Strategy, Timestamp, Uid},
     resources::{ANNOTATION, RolloutSpec},
     text::digest,
 };
-
-/// How much of a message from a node or a scheduler is passed on.
-const CAUSE_LENGTH: usize = 200;
 
 pub trait Decode: DeserializeOwned + Clone + Send + 'static {
     fn decode(self) -> Object;
@@ -61,10 +55,10 @@ pub struct RawMeta {
     resource_version: RawVersion,
     generation: i64,
     creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    finalizers: Vec<String>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub finalizers: Vec<String>,
     owner_references: Vec<RawOwner>,
-    labels: RawLabels,
+    pub labels: RawLabels,
     annotations: Option<BTreeMap<String, String>>,
 }
 
@@ -73,15 +67,15 @@ pub struct RawMeta {
 pub struct RawOwner {
     pub kind: String,
     pub name: String,
-    uid: Uid,
+    pub uid: Uid,
     controller: bool,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct RawLabels {
+pub struct RawLabels {
     #[serde(rename = "controller-revision-hash")]
-    revision: Revision,
+    pub revision: Revision,
 }
 
 impl RawMeta {
@@ -206,153 +200,6 @@ impl Decode for RawSet {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct RawPod {
-    metadata: RawMeta,
-    spec: RawPodSpec,
-    status: RawPodStatus,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct RawPodSpec {
-    node_name: String,
-    containers: Vec<RawContainer>,
-    termination_grace_period_seconds: Option<i64>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct RawPodStatus {
-    phase: String,
-    start_time: Option<Timestamp>,
-    reason: String,
-    conditions: Vec<RawCondition>,
-    init_container_statuses: Vec<RawContainer>,
-    container_statuses: Vec<RawContainer>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct RawCondition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-    last_transition_time: Option<Timestamp>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct RawContainer {
-    name: String,
-    state: RawContainerState,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct RawContainerState {
-    waiting: Option<RawStop>,
-    terminated: Option<RawStop>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct RawStop {
-    reason: String,
-}
-
-impl RawContainer {
-    fn stop(&self) -> Option<&RawStop> {
-        self.state.waiting.as_ref().or(self.state.terminated.as_ref())
-    }
-}
-
-impl RawPod {
-    fn condition(&self, kind: &str) -> Option<&RawCondition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == kind)
-    }
-
-    /// A kubelet sets `Ready` to false as it starts a pod, and dates it anew only when it changes.
-    fn was_ready(&self) -> bool {
-        let changed = self
-            .condition("Ready")
-            .filter(|ready| ready.status != "True")
-            .and_then(|ready| ready.last_transition_time);
-        changed
-            .zip(self.status.start_time)
-            .is_some_and(|(changed, started)| changed.since(started) > Duration::from_secs(5))
-    }
-
-    /// The main container is the one that kubectl would pick. A database may be serving its peers
-    /// while a sidecar crashes.
-    fn main_container_runs(&self) -> bool {
-        let first = self.spec.containers.first().map(|container| container.name.as_str());
-        let main = self.metadata.annotation("kubectl.kubernetes.io/default-container").or(first);
-        !self
-            .status
-            .container_statuses
-            .iter()
-            .any(|container| Some(container.name.as_str()) == main && container.stop().is_some())
-    }
-
-    fn health(&self) -> Health {
-        let running = self.status.phase == "Running";
-        match self.condition("Ready").filter(|ready| running && ready.status == "True") {
-            _ if self.metadata.deletion_timestamp.is_some() => Health::Terminating,
-            Some(ready) => Health::Ready { since: ready.last_transition_time.unwrap_or_default() },
-            None if running && self.main_container_runs() => Health::Unready,
-            None => Health::Down,
-        }
-    }
-
-    fn cause(&self, health: Health) -> Option<String> {
-        const STARTING: [&str; 4] = ["", "ContainerCreating", "PodInitializing", "Completed"];
-        let status = &self.status;
-        match health {
-            Health::Ready { .. } => None,
-            Health::Terminating if !self.metadata.finalizers.is_empty() => {
-                Some(format!("held by finalizer {}", self.metadata.finalizers.join(", ")))
-            }
-            Health::Terminating => Some(format!("waiting for node {}", self.spec.node_name)),
-            Health::Unready | Health::Down => {
-                if let Some(scheduled) =
-                    self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False")
-                {
-                    let message: String = scheduled.message.chars().take(CAUSE_LENGTH).collect();
-                    return Some(format!("{}: {message}", scheduled.reason));
-                }
-                let containers =
-                    status.init_container_statuses.iter().chain(&status.container_statuses);
-                let mut reasons = containers
-                    .filter_map(RawContainer::stop)
-                    .map(|stop| &stop.reason)
-                    .chain([&status.reason]);
-                reasons.find(|reason| !STARTING.contains(&reason.as_str())).cloned()
-            }
-        }
-    }
-}
-
-impl Decode for RawPod {
-    fn decode(self) -> Object {
-        let (meta, health) = (self.metadata.meta(), self.health());
-        let pod = Pod {
-            uid: meta.uid.clone(),
-            revision: self.metadata.labels.revision.clone(),
-            cause: self.cause(health).map(Into::into),
-            was_ready: self.was_ready(),
-            health,
-            vanishes: self.spec.node_name.is_empty()
-                || self.spec.termination_grace_period_seconds == Some(0)
-                || matches!(self.status.phase.as_str(), "Succeeded" | "Failed"),
-        };
-        let owner = self.metadata.controller().map(|owner| owner.uid.clone());
-        Object::Pod(Arc::new(PodRecord { meta, owner, pod }))
-    }
-}
-
 #[derive(Clone, Deserialize)]
 pub struct RawBudget {
     metadata: RawMeta,
@@ -401,46 +248,4 @@ pub fn revision(revision: ControllerRevision, owner: &Uid) -> Option<RevisionRec
     let mut template = revision.data?.0.pointer_mut("/spec/template")?.take();
     template.as_object_mut()?.remove("$patch");
     Some(RevisionRecord { name: revision.metadata.name?.into(), template })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn unready_pod(crashing: &str, unready_since: &str) -> Pod {
-        let statuses = ["agent", "db"].map(|name| {
-            let state = if name == crashing {
-                json!({"waiting": {"reason": "CrashLoopBackOff"}})
-            } else {
-                json!({"running": {}})
-            };
-            json!({"name": name, "state": state})
-        });
-        let ready =
-            json!({"type": "Ready", "status": "False", "lastTransitionTime": unready_since});
-        let raw: RawPod = serde_json::from_value(json!({
-            "spec": {"containers": [{"name": "db"}, {"name": "agent"}]},
-            "status": {"phase": "Running", "startTime": "2026-01-01T00:00:00Z", "conditions": [ready], "containerStatuses": statuses},
-        }))
-        .unwrap();
-        let Object::Pod(record) = raw.decode() else { unreachable!() };
-        record.pod.clone()
-    }
-
-    #[test]
-    fn a_pod_whose_sidecar_crashes_still_runs() {
-        let pod = unready_pod("agent", "2026-01-02T00:00:00Z");
-        assert_eq!(
-            (pod.health, pod.cause.as_deref(), pod.was_ready),
-            (Health::Unready, Some("CrashLoopBackOff"), true)
-        );
-    }
-
-    #[test]
-    fn a_pod_whose_main_container_has_always_crashed_is_down_and_was_never_ready() {
-        let pod = unready_pod("db", "2026-01-01T00:00:01Z");
-        assert_eq!((pod.health, pod.was_ready), (Health::Down, false));
-    }
 }

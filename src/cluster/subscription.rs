@@ -1,0 +1,51 @@
+//! How the controller and the streams hear of changes to the cache.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Key, Scope};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Changes to the Rollout objects alone.
+    Rollouts,
+    /// Also changes to their workloads, pods and disruption budgets.
+    Everything,
+}
+
+/// The Rollouts that have changed since the subscriber last looked. It holds each at most once, so
+/// a slow subscriber costs no more than a quick one.
+#[derive(Debug)]
+pub struct Subscription {
+    scope: Scope,
+    interest: Interest,
+    changed: Mutex<BTreeSet<Key>>,
+    wake: Notify,
+}
+
+impl Subscription {
+    pub(super) fn new(scope: Scope, interest: Interest) -> Self {
+        Self { scope, interest, changed: Mutex::default(), wake: Notify::new() }
+    }
+
+    /// Notes a change, if it is one that the subscriber asked for.
+    pub(super) fn tell(&self, key: &Key, needed: Interest) {
+        let interested = needed == Interest::Rollouts || self.interest == Interest::Everything;
+        if interested && self.scope.contains(key) {
+            self.changed.lock().insert(key.clone());
+            self.wake();
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    /// Waits for a change. The set is empty if only the health of the watches changed.
+    pub async fn next(&self) -> BTreeSet<Key> {
+        self.wake.notified().await;
+        std::mem::take(&mut self.changed.lock())
+    }
+}
