@@ -111,7 +111,7 @@ fn adopting_a_set_in_an_outage_does_not_take_it_for_one_that_never_came_up() {
         (story.world.view.state, story.workload().note) = (Arc::default(), None);
         story.workload().strategy = Strategy::Rolling { partition: 3 };
         (0..3).for_each(|slot| {
-            (story.pod(slot).health, story.pod(slot).was_ready) = (health, was_ready)
+            (story.pod(slot).health, story.pod(slot).was_ready) = (health, was_ready);
         });
         assert_eq!([story.next(), story.next()], ["fence 1000000", "fence 1000000"]);
         assert_eq!(story.world.view.state.admitted, []);
