@@ -8,6 +8,10 @@ use crate::engine::Timestamp;
 pub enum Clock {
     System,
     /// Runs with tokio's clock, which a simulation can pause and skip ahead.
+    #[cfg_attr(
+        not(feature = "unstable-internals"),
+        expect(dead_code, reason = "for the simulation")
+    )]
     Virtual {
         origin: Timestamp,
         started: Instant,

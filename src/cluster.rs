@@ -5,6 +5,7 @@ mod api_server;
 mod cache;
 mod error;
 mod mirror;
+#[cfg_attr(not(feature = "unstable-internals"), expect(dead_code, reason = "partly for tests"))]
 pub mod model;
 mod records;
 mod subscription;
