@@ -25,15 +25,15 @@ mod view;
 mod wording;
 
 pub use command::{Accepted, Advance, Command, Guard, Refused, command};
-pub use decision::{Action, Decision, Event, Fencing, PodRef, Severity};
+pub use decision::{Action, Decision, Event, Fencing, PodRef};
 pub use fence::{HOLD, released};
 pub use handshake::{Autoscaler, AutoscalerState};
-pub use plan::{Batch, Gate, GateKind, Plan, plan, preview};
+pub use plan::{GateKind, Plan, plan, preview};
 pub use policy::{AutoscalerPause, Batching, OnAckTimeout, OnDelete, OnFailure, Policy, Step};
 pub use state::{Admission, Autoscalers, Intervention, Outcome, Phase, Reason, State};
 pub use step::{step, summary};
 pub use types::{Amount, Ordinal, Revision, Timestamp, Uid};
-pub use undo::{Undo, undo};
+pub use undo::undo;
 pub use view::{
     Feedback, Freshness, Health, Management, Note, Pod, Refusal, Scaler, ScalerKind, Slot,
     Strategy, Target, View, Workload,
