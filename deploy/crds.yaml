@@ -882,6 +882,7 @@ spec:
                 minimum: 0.0
                 type: integer
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: Rollout
@@ -1344,6 +1345,7 @@ spec:
                 minimum: 0.0
                 type: integer
             type: object
+            x-kubernetes-map-type: atomic
             x-kubernetes-preserve-unknown-fields: true
         required:
         - spec

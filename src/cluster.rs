@@ -12,6 +12,7 @@ mod records;
 mod subscription;
 mod surroundings;
 mod table;
+mod template;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -27,6 +28,7 @@ pub use records::{
 };
 pub use subscription::{Interest, Subscription};
 pub use surroundings::{BudgetRecord, Manager, Protection, Surroundings};
+pub use template::Template;
 
 use crate::{
     engine::{Event, Fencing, Uid},
@@ -34,6 +36,8 @@ use crate::{
 };
 
 pub type Changes = BoxStream<'static, Result<Change, Error>>;
+
+pub type Keep<'a> = &'a mut (dyn FnMut(Object) -> Object + Send);
 
 /// Whether an eviction is to happen, or only to be judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +52,17 @@ pub enum Eviction {
 pub trait Cluster: Send + Sync {
     /// A consistent read.
     async fn list(&self, kind: Kind, scope: &Scope) -> Result<Listing, Error>;
+
+    /// The same, for a list that may be long: as each object arrives, `keep` gives the one to keep.
+    async fn list_keeping(
+        &self,
+        kind: Kind,
+        scope: &Scope,
+        keep: Keep<'_>,
+    ) -> Result<Listing, Error> {
+        let Listing { objects, version } = self.list(kind, scope).await?;
+        Ok(Listing { objects: objects.into_iter().map(keep).collect(), version })
+    }
 
     /// A consistent read of whole objects, for comparing with manifests.
     async fn documents(&self, kind: Kind, scope: &Scope) -> Result<Vec<serde_json::Value>, Error>;

@@ -1,5 +1,6 @@
 //! The reconcile loop, run by whichever replica holds the lease.
 
+mod backlog;
 mod calls;
 mod election;
 mod memory;

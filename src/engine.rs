@@ -17,6 +17,7 @@ mod hooks;
 mod ledger;
 mod order;
 mod pass;
+mod patience;
 mod plan;
 mod policy;
 mod report;
@@ -39,7 +40,8 @@ pub use command::{Accepted, Advance, Command, Guard, Refused, command};
 pub use decision::{Action, Decision, Event, Fencing, PodRef};
 pub use fence::{HOLD, released};
 pub use handshake::{Autoscaler, AutoscalerState};
-pub use order::{Labels, Requirement};
+pub use order::{Labels, POD_INDEX_LABEL, Requirement, SET_POD_LABEL};
+pub use patience::PROGRESS_PATIENCE;
 pub use plan::{GateKind, Plan, Shape, plan, preview};
 pub use policy::{
     AutoscalerPause, Batching, Direction, Hook, Method, OnAckTimeout, OnDelete, OnFailure, Order,

@@ -2,10 +2,12 @@
 
 mod access;
 mod brake;
+mod codec;
 mod commands;
 mod convert;
 mod limits;
 mod plan;
+mod readings;
 mod request;
 mod service;
 mod streams;
@@ -30,6 +32,7 @@ use tracing::warn;
 
 use access::Guarded;
 pub use access::Reviewer;
+pub use codec::Codec;
 pub use limits::Limits;
 use limits::{LARGE_MESSAGE, Load, SMALL_MESSAGE};
 pub use plan::{namespaces, plan_offline};
@@ -77,7 +80,8 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let service = RolloutServiceServer::new(Guarded(Service::new(mirror.clone(), stop.clone())));
+    let service = Service::limited(mirror.clone(), stop.clone(), limits);
+    let service = RolloutServiceServer::new(Guarded(service));
     // A call meets these layers from the last to the first.
     let mut routes = Routes::new(service.max_decoding_message_size(LARGE_MESSAGE))
         .add_service(health.max_decoding_message_size(SMALL_MESSAGE))

@@ -19,7 +19,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, future::try_join_all};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Client,
@@ -30,30 +30,28 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 pub use connect::Connection;
-use decode::{Decode, Page, RawBudget, RawRollout, RawSet};
+use decode::{Decode, Decoded, Page, RawBudget, RawRollout, RawSet};
 use pods::RawPod;
 pub use reviews::User;
 use scalers::{RawHpa, RawScaledObject};
 use slot_sets::RawSlotSet;
 
 use super::{
-    Change, Changes, ClaimRecord, Cluster, Error, Eviction, Key, Kind, LeaseRecord, Listing, Meta,
-    Protection, RevisionRecord, RolloutRecord, ScalerRecord, Scope, SetRecord, Surroundings,
+    Change, Changes, ClaimRecord, Cluster, Error, Eviction, Keep, Key, Kind, LeaseRecord, Listing,
+    Meta, Protection, RevisionRecord, RolloutRecord, ScalerRecord, Scope, SetRecord, Surroundings,
     Version, Write, mirror::WATCH_LENGTH,
 };
 use crate::{
-    engine::{Event, Fencing, ScalerKind, TargetKind, Uid},
+    engine::{Event, Fencing, SET_POD_LABEL, ScalerKind, TargetKind, Uid},
     resources::{API_VERSION, RolloutStatus, SlotSetStatus},
     telemetry::metrics,
 };
 
-const PAGE_SIZE: u32 = 250;
+/// A page is in memory three times over while it is read.
+const PAGE_SIZE: u32 = 100;
 
 /// The admission policies let a write by this manager through.
 const FIELD_MANAGER: &str = "rollgate";
-
-/// Every pod of a set has this label, and other pods are of no interest.
-const SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 pub struct ApiServer {
     client: Client,
@@ -121,6 +119,7 @@ fn patching() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
+/// Pods that are of no set are of no interest.
 fn selectors(resource: Resource, scope: &Scope) -> (Option<String>, Option<String>) {
     let labels = scope.selector.as_deref().or((resource == PODS).then_some(SET_POD_LABEL));
     (labels.map(Into::into), scope.name.as_ref().map(|name| format!("metadata.name={name}")))
@@ -160,7 +159,7 @@ impl ApiServer {
         &self,
         resource: Resource,
         scope: &Scope,
-        keep: impl Fn(T) -> K,
+        mut keep: impl FnMut(T) -> K,
     ) -> Result<(Vec<K>, Version), Error> {
         let (label_selector, field_selector) = selectors(resource, scope);
         let mut params = ListParams {
@@ -173,7 +172,7 @@ impl ApiServer {
         loop {
             let request = resource.under(scope.namespace.as_deref()).list(&params);
             let page: Page<T> = self.send(Call::new("list", resource), request).await?;
-            kept.extend(page.items.into_iter().flatten().map(&keep));
+            kept.extend(page.items.into_iter().flatten().map(&mut keep));
             params.continue_token = page.metadata.next.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok((kept, page.metadata.resource_version.0));
@@ -185,8 +184,9 @@ impl ApiServer {
         &self,
         resource: Resource,
         scope: &Scope,
+        keep: Keep<'_>,
     ) -> Result<Listing, Error> {
-        let (objects, version) = self.pages(resource, scope, T::decode).await?;
+        let (objects, version) = self.pages(resource, scope, |it: Decoded<T>| keep(it.0)).await?;
         Ok(Listing { objects, version })
     }
 
@@ -249,15 +249,26 @@ impl ApiServer {
 #[async_trait]
 impl Cluster for ApiServer {
     async fn list(&self, kind: Kind, scope: &Scope) -> Result<Listing, Error> {
+        self.list_keeping(kind, scope, &mut std::convert::identity).await
+    }
+
+    async fn list_keeping(
+        &self,
+        kind: Kind,
+        scope: &Scope,
+        keep: Keep<'_>,
+    ) -> Result<Listing, Error> {
         match kind {
-            Kind::Rollout => self.list_of::<RawRollout>(ROLLOUTS, scope).await,
-            Kind::StatefulSet => self.list_of::<RawSet>(SETS, scope).await,
-            Kind::SlotSet => self.list_of::<RawSlotSet>(SLOT_SETS, scope).await,
-            Kind::Pod => self.list_of::<RawPod>(PODS, scope).await,
-            Kind::DisruptionBudget => self.list_of::<RawBudget>(BUDGETS, scope).await,
-            Kind::HPA => self.list_of::<RawHpa>(HPAS, scope).await,
-            Kind::SCALED_OBJECT => self.list_of::<RawScaledObject>(SCALED_OBJECTS, scope).await,
-            Kind::Lease => self.list_of::<Lease>(LEASES, scope).await,
+            Kind::Rollout => self.list_of::<RawRollout>(ROLLOUTS, scope, keep).await,
+            Kind::StatefulSet => self.list_of::<RawSet>(SETS, scope, keep).await,
+            Kind::SlotSet => self.list_of::<RawSlotSet>(SLOT_SETS, scope, keep).await,
+            Kind::Pod => self.list_of::<RawPod>(PODS, scope, keep).await,
+            Kind::DisruptionBudget => self.list_of::<RawBudget>(BUDGETS, scope, keep).await,
+            Kind::HPA => self.list_of::<RawHpa>(HPAS, scope, keep).await,
+            Kind::SCALED_OBJECT => {
+                self.list_of::<RawScaledObject>(SCALED_OBJECTS, scope, keep).await
+            }
+            Kind::Lease => self.list_of::<Lease>(LEASES, scope, keep).await,
         }
     }
 
@@ -356,11 +367,12 @@ impl Cluster for ApiServer {
 
     async fn revisions(&self, set: &SetRecord) -> Result<Vec<RevisionRecord>, Error> {
         let made = set.slot_set.as_ref().map(|_| slot_sets::made_by(set));
-        let mut revisions = BTreeMap::new();
-        for scope in [Scope::selecting(&set.meta.key, &set.selector)].iter().chain(&made) {
-            let (found, _) = self.pages(REVISIONS, scope, |raw| decode::revision(raw, set)).await?;
-            revisions.extend(found.into_iter().flatten().map(|it| (it.name.clone(), it)));
-        }
+        let scopes = [Scope::selecting(&set.meta.key, &set.selector)].into_iter().chain(made);
+        let list = |scope| async move {
+            self.pages(REVISIONS, &scope, |raw| decode::revision(raw, set)).await
+        };
+        let found = try_join_all(scopes.map(list)).await?.into_iter().flat_map(|(found, _)| found);
+        let revisions: BTreeMap<_, _> = found.flatten().map(|it| (it.name.clone(), it)).collect();
         Ok(revisions.into_values().collect())
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Key, Meta, RevisionRecord};
+use super::{Key, Meta, RevisionRecord, Template};
 use crate::{
     engine::{Event, Ordinal, PodRef, Trial},
     resources::{SlotSetSpec, SlotSetStatus},
@@ -14,7 +14,9 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlotSetRecord {
     pub labels: BTreeMap<String, String>,
+    /// Without its pod template, which is next.
     pub spec: SlotSetSpec,
+    pub template: Template,
     pub status: SlotSetStatus,
 }
 

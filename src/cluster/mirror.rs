@@ -1,6 +1,12 @@
 //! Keeps a cache in step with a cluster: by watches, and by a read when a decision needs one.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{
     StreamExt,
@@ -38,12 +44,20 @@ pub struct Mirror {
     /// The selector is for Rollouts and `SlotSet`s alone.
     pub scope: Scope,
     controls: bool,
+    is_loaded: AtomicBool,
 }
 
 impl Mirror {
     /// For a process that takes pods down, and so distrusts the nodes' clocks.
     pub fn for_controller(cluster: Arc<dyn Cluster>, scope: Scope, clock: Clock) -> Self {
-        Self { cluster, cache: Cache::new(clock, NODE_CLOCK_SKEW), clock, scope, controls: true }
+        Self {
+            cluster,
+            cache: Cache::new(clock, NODE_CLOCK_SKEW),
+            clock,
+            scope,
+            controls: true,
+            is_loaded: false.into(),
+        }
     }
 
     /// For a process too short-lived to have seen any pod turn ready.
@@ -54,6 +68,7 @@ impl Mirror {
             clock: Clock::System,
             scope,
             controls: false,
+            is_loaded: false.into(),
         }
     }
 
@@ -75,7 +90,13 @@ impl Mirror {
             let mirror = self.clone();
             watches.push(async move { mirror.follow(kind, version).await });
         }
+        self.is_loaded.store(true, Ordering::Relaxed);
         Ok(async move { drop(join_all(watches).await) })
+    }
+
+    /// Whether every kind is being watched.
+    pub fn is_following(&self) -> bool {
+        self.controls && self.is_loaded.load(Ordering::Relaxed) && self.cache.trouble().is_none()
     }
 
     /// Reads a Rollout, its workloads, their pods and the autoscalers from the API server.
@@ -102,8 +123,14 @@ impl Mirror {
 
     /// Reads the pods that a set selects, be they its own or not.
     pub async fn read_pods(&self, set: &SetRecord) -> Result<Vec<Arc<PodRecord>>, Error> {
-        let listing =
-            self.cluster.list(Kind::Pod, &Scope::selecting(&set.meta.key, &set.selector)).await?;
+        let listing = self
+            .cluster
+            .list_keeping(
+                Kind::Pod,
+                &Scope::selecting(&set.meta.key, &set.selector),
+                &mut self.cache.sharer(),
+            )
+            .await?;
         self.cache.absorb_pods(set, &listing);
         let pod = |object| if let Object::Pod(pod) = object { Some(pod) } else { None };
         Ok(listing.objects.into_iter().filter_map(pod).collect())
@@ -150,7 +177,8 @@ impl Mirror {
     }
 
     async fn relist(&self, kind: Kind) -> Result<Version, Error> {
-        let listing = self.cluster.list(kind, &self.scope_of(kind)).await?;
+        let listing =
+            self.cluster.list_keeping(kind, &self.scope_of(kind), &mut self.cache.sharer()).await?;
         let version = listing.version;
         self.cache.restart(kind, listing);
         Ok(version)

@@ -111,7 +111,9 @@ impl Cluster for Model {
             world.edit_set(&set.meta.key, |set| {
                 (set.strategy, set.max_unavailable) = (fencing.strategy, fencing.max_unavailable);
                 set.note.clone_from(&fencing.note);
-                if let Some(template) = template.and_then(|revision| revision.template.as_str()) {
+                if let Some(serde_json::Value::String(template)) =
+                    template.map(|it| it.template.value())
+                {
                     set.template = template.into();
                 }
             })

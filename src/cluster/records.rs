@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::SlotSetRecord;
+use super::{SlotSetRecord, Template};
 use crate::{
     engine::{
         Amount, Health, Management, Note, Ordinal, Pod, Policy, Revision, ScalerKind, Strategy,
@@ -119,15 +119,16 @@ pub struct Meta {
     pub version: Version,
 }
 
+/// One pointer, as a list can have very many.
 #[derive(Clone, Debug)]
 pub enum Object {
     Rollout(Arc<RolloutRecord>),
     Set(Arc<SetRecord>),
     Pod(Arc<PodRecord>),
     /// Only the fact that it changed matters.
-    Budget(Meta),
+    Budget(Box<Meta>),
     Scaler(Arc<ScalerRecord>),
-    Lease(LeaseRecord),
+    Lease(Box<LeaseRecord>),
 }
 
 impl Object {
@@ -189,7 +190,7 @@ impl Change {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RolloutRecord {
     pub meta: Meta,
     pub generation: i64,
@@ -312,7 +313,7 @@ pub struct RevisionRecord {
     pub number: i64,
     /// It is the set's, and not an orphan.
     pub is_owned: bool,
-    pub template: serde_json::Value,
+    pub template: Template,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

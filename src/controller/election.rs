@@ -84,7 +84,7 @@ impl Candidate {
             {
                 match change.transpose()? {
                     Some(Change::Put(Object::Lease(record))) => {
-                        sighting.see(Some(record), &self.identity);
+                        sighting.see(Some(*record), &self.identity);
                     }
                     Some(Change::Gone(_)) => sighting.see(None, &self.identity),
                     Some(_) => {}
@@ -113,7 +113,7 @@ impl Candidate {
     pub(crate) async fn read(&self, mirror: &Mirror) -> Result<(Option<LeaseRecord>, u64), Error> {
         let mut listing = mirror.cluster.list(Kind::Lease, &Scope::of(&self.lease)).await?;
         let record = if let Some(Object::Lease(record)) = listing.objects.pop() {
-            Some(record)
+            Some(*record)
         } else {
             None
         };

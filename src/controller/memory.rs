@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::calls::Calls;
+use super::{backlog::Backlog, calls::Calls};
 use crate::{
     cluster::{Error, Snapshot},
     engine::{Feedback, Refusal, Timestamp, Uid},
@@ -25,6 +25,7 @@ pub struct Memory {
     /// Pods that were evicted, for as long as the cache still has them.
     pub evicted: BTreeSet<Uid>,
     pub calls: Calls,
+    pub backlog: Backlog,
     pub failures: u32,
     pub stops: Stops,
     last_refused: Option<Uid>,

@@ -43,7 +43,14 @@ pub async fn reconcile(
         memory.calls.collect(&mut memory.feedback.answers);
         let view = workloads::view(&snapshot, &memory.evicted, memory.feedback.clone());
         memory.stops.observe(&view, mirror.clock.now());
-        let decision = engine::step(&view, mirror.clock.now());
+        let mut decision = engine::step(&view, mirror.clock.now());
+        let status = &snapshot.rollout.status;
+        let is_behind = decision.state != *status.state
+            && status.observed_generation == snapshot.rollout.generation;
+        let due = memory.backlog.defer(if is_behind { decision.patience } else { Duration::ZERO });
+        if due.is_some() {
+            decision.state = (*status.state).clone();
+        }
         let logs = telemetry::log_span(&snapshot.rollout, &decision.state);
         memory.feedback.freshness = memory.feedback.freshness.min(Freshness::Followed);
 
@@ -58,7 +65,7 @@ pub async fn reconcile(
                 if !matches!(phase, Phase::Progressing | Phase::Aborting) {
                     memory.feedback.freshness = Freshness::Cached;
                 }
-                return wake.map(|at| mirror.clock.instant(at));
+                return wake.map(|at| mirror.clock.instant(at)).into_iter().chain(due).min();
             }
             Err(error) => {
                 if error == Error::Conflict {
@@ -155,6 +162,9 @@ impl Round<'_> {
         view: &View,
         actions: &[Action],
     ) -> Result<(), Error> {
+        if actions.is_empty() {
+            return Ok(());
+        }
         let mirror = self.mirror;
         let mut drivers: Vec<_> =
             snapshot.targets.iter().map(|it| Some(Driver::new(mirror, it.set.clone()?))).collect();

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::election::Term;
+use super::{backlog::Backlog, election::Term};
 use crate::{
     clock::backoff,
     cluster::{Error, Holding, Key, Kind, Mirror, Object, Scope, SetRecord, Version, Write},
@@ -40,6 +40,8 @@ const QUIET_FAILURES: u32 = 3;
 /// What the leader remembers of one `SlotSet` between passes. Losing it is always safe.
 #[derive(Debug, Default)]
 pub struct Memory {
+    /// This set has been read live since the takeover, and since the last failure.
+    followed: Option<Uid>,
     /// Read for this generation of this set.
     loaded: Option<(Uid, i64, Revisions)>,
     /// The version of the last pod that was created, and when.
@@ -48,6 +50,7 @@ pub struct Memory {
     reworded: Option<Instant>,
     /// Pods whose claims have been looked for again.
     rechecked: Vec<Uid>,
+    backlog: Backlog,
     failures: u32,
 }
 
@@ -125,12 +128,22 @@ impl Pass<'_> {
             || chore.is_some()
             || !(upkeep.create.is_empty() && upkeep.clear.is_empty() && unclaimed.is_empty());
         upkeep.roster.obstacle.take_if(|_| upkeep.create.is_empty());
-        if !acts && status::next(set, &workload, &upkeep, rollout, now) == set.own().status {
-            self.memory.failures = 0;
-            return Ok(Next::Wait(wake));
+        if !acts {
+            let next = status::next(set, &workload, &upkeep, rollout, now);
+            let is_stored = next == set.own().status;
+            let patience = if is_stored {
+                Duration::ZERO
+            } else {
+                status::patience(set, &next, &workload, rollout)
+            };
+            let due = self.memory.backlog.defer(patience);
+            if is_stored || due.is_some() {
+                self.memory.failures = 0;
+                return Ok(Next::Wait(wake.into_iter().chain(due).min()));
+            }
         }
         // A cache that is behind must not cost a pod or a claim, nor decide for a new leader.
-        if !self.is_live && (removes || self.memory.loaded.is_none()) {
+        if !self.is_live && (removes || self.memory.followed.as_ref() != Some(&set.meta.uid)) {
             return self.read_live().await;
         }
         let Some((.., revisions)) = &self.memory.loaded else { return self.load().await };
@@ -205,7 +218,7 @@ impl Pass<'_> {
         if let Some(set) = mirror.cache.set(set.kind(), &set.meta.key).filter(|set| !set.deleting) {
             Keeper { mirror, set: &set, may_write }.gather_pods().await?;
         }
-        self.is_live = true;
+        (self.is_live, self.memory.followed) = (true, Some(set.meta.uid.clone()));
         Ok(Next::Again)
     }
 
@@ -312,7 +325,7 @@ impl Pass<'_> {
 
     /// Returns when to try again, which is with everything read afresh.
     async fn failed(&mut self, error: &Error) -> Instant {
-        self.memory.loaded = None;
+        (self.memory.followed, self.memory.loaded) = (None, None);
         self.memory.failures += 1;
         if *error == Error::Conflict {
             debug!("a write met a newer object");

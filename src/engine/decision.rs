@@ -1,6 +1,6 @@
 //! What a step asks the executor to do.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Amount, AutoscalerPause, Call, Note, Ordinal, ScalerKind, State, Strategy, Timestamp, Trial,
@@ -11,6 +11,8 @@ use super::{
 pub struct Decision {
     /// Written first, if it differs from what is stored.
     pub state: State,
+    /// How long that write may wait for a later decision to carry it, as it only reports progress.
+    pub patience: Duration,
     /// Done in order, stopping at the first failure. The holds come last, and are tried even so.
     pub actions: Vec<Action>,
     /// Made beside the actions. Any that is under way and not listed is given up.

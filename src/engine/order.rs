@@ -4,14 +4,24 @@ use std::sync::Arc;
 
 use super::{Direction, Health, Order, Ordinal, Slot, TargetKind, pass::Pass};
 
-/// A pod's labels, as `key=value` pairs between commas. Neither character can be in a label.
+/// Every pod of a set has its name in this label.
+pub const SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+
+/// And its ordinal in this one.
+pub const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
+
+/// A pod's labels, as `key=value` pairs between commas. Neither character can be in a label. The two
+/// that follow from its slot are left out, so that the pods of a set can share one copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Arc<str>);
 
 impl Labels {
     pub fn new<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let pairs: Vec<String> =
-            pairs.into_iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pairs: Vec<String> = pairs
+            .into_iter()
+            .filter(|(key, _)| ![SET_POD_LABEL, POD_INDEX_LABEL].contains(key))
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
         Self(pairs.join(",").into())
     }
 
@@ -30,11 +40,11 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    fn is_met(&self, labels: &Labels) -> bool {
+    fn is_met(&self, found: Option<&str>) -> bool {
         let is_listed = |found: &str| {
             self.values.as_ref().is_none_or(|values| values.iter().any(|it| it == found))
         };
-        labels.get(&self.key).is_some_and(is_listed) != self.negated
+        found.is_some_and(is_listed) != self.negated
     }
 }
 
@@ -56,7 +66,12 @@ impl<'a> Pass<'a> {
         let last = &self.policy.order.last;
         !last.is_empty()
             && slot.standing().is_some_and(|pod| {
-                pod.health != Health::Down && last.iter().all(|term| term.is_met(&pod.labels))
+                pod.health != Health::Down
+                    && last.iter().all(|term| match &*term.key {
+                        SET_POD_LABEL => term.is_met(Some(&self.workload.pod_name(slot.ordinal))),
+                        POD_INDEX_LABEL => term.is_met(Some(&slot.ordinal.to_string())),
+                        key => term.is_met(pod.labels.get(key)),
+                    })
             })
     }
 

@@ -1,5 +1,7 @@
 //! One decision in the making, for targets that exist and whose revisions are known.
 
+use std::time::Duration;
+
 use super::{
     Action, Amount, Call, Decision, Event, Freshness, Management, OnDelete, Ordinal, Policy,
     Revision, Slot, State, TargetKind, Timestamp, View, Workload,
@@ -114,7 +116,7 @@ impl<'a> Pass<'a> {
             self.need(Freshness::Followed);
         }
         let Self { state, calls, events, wake, needs, .. } = self;
-        (Decision { state, actions, calls, events, wake }, needs)
+        (Decision { state, patience: Duration::ZERO, actions, calls, events, wake }, needs)
     }
 
     pub fn need(&mut self, freshness: Freshness) {

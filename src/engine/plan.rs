@@ -94,11 +94,13 @@ fn run(
     }
     let mut world = World { view, pods: 0 };
 
-    let in_flight: Vec<_> =
-        world.view.state.admitted.iter().map(|admission| admission.slot).collect();
-    let is_current =
-        world.view.focus().is_some_and(|workload| workload.is_known_to(&world.view.state));
-    if !in_flight.is_empty() && is_current {
+    let current = world.view.focus().filter(|workload| workload.is_known_to(&world.view.state));
+    let admitted = world.view.state.admitted.iter();
+    let in_flight: Vec<_> = admitted
+        .filter(|it| current.is_some_and(|workload| !workload.is_back(it, now)))
+        .map(|it| it.slot)
+        .collect();
+    if !in_flight.is_empty() {
         plans[world.place()].batches.push(Batch { slots: in_flight, in_flight: true });
     }
     // Every round admits a slot, passes a step or is one of a few that lead up to those.

@@ -1,8 +1,10 @@
 //! The entry point: one view in, one decision out.
 
+use std::time::Duration;
+
 use super::{
     Action, AutoscalerPause, Decision, Event, Freshness, Phase, Reason, State, Target, TargetKind,
-    Timestamp, View, Workload, fence, pass::Pass, wording::unusable,
+    Timestamp, View, Workload, fence, pass::Pass, patience::patience, wording::unusable,
 };
 
 /// Decides what a rollout does next. Equal inputs give equal decisions.
@@ -33,7 +35,8 @@ pub fn step(view: &View, now: Timestamp) -> Decision {
             state.phase = Phase::Progressing;
         }
     }
-    announce(&view.state, &mut decision);
+    announce(view, &mut decision);
+    decision.patience = patience(view, &decision);
     decision
 }
 
@@ -66,6 +69,7 @@ pub fn summary(view: &View, spec_seen: bool) -> (Phase, Reason, String) {
 pub(super) fn unchanged(view: &View) -> Decision {
     Decision {
         state: (*view.state).clone(),
+        patience: Duration::ZERO,
         actions: Vec::new(),
         calls: Vec::new(),
         events: Vec::new(),
@@ -202,9 +206,9 @@ fn let_go(view: &View, now: Timestamp) -> (Decision, Freshness) {
 }
 
 /// Adds an event for each change of state that a person would look for later.
-fn announce(old: &State, decision: &mut Decision) {
-    let (new, events) = (&decision.state, &mut decision.events);
-    if old.autoscalers.paused != new.autoscalers.paused {
+fn announce(view: &View, decision: &mut Decision) {
+    let (old, new, events) = (&view.state, &decision.state, &mut decision.events);
+    if old.autoscalers.paused != new.autoscalers.paused && !view.autoscalers().is_empty() {
         let (reason, verb) = if new.autoscalers.paused {
             ("AutoscalersPaused", "paused")
         } else {

@@ -6,7 +6,7 @@ use super::{plan::World, *};
 
 const START: Timestamp = Timestamp::from_millis(1_000_000);
 
-/// A `Parallel` set, adopted on `v1`, whose template has just gone to `v2`.
+/// A `Parallel` set, whose template has just gone to `v2`.
 struct Story {
     world: World,
     now: Timestamp,
@@ -14,36 +14,18 @@ struct Story {
 
 impl Story {
     fn new(replicas: u32, policy: Policy) -> Self {
-        let workload = Workload {
-            place: 0,
-            catching_up: [].into(),
-            name: "web".into(),
-            uid: "set".into(),
-            template: "v1".into(),
-            observed: true,
-            desired: "v1".into(),
-            fallback: "v1".into(),
+        let shape = Shape {
+            replicas,
+            start: 0,
             management: Management::Parallel,
             strategy: Strategy::Rolling { partition: 0 },
             max_unavailable: None,
             min_ready: Duration::ZERO,
-            note: None,
-            roster: None,
-            slots: (0..replicas).map(|ordinal| Slot { ordinal, pod: None }).collect(),
-            surplus: Vec::new(),
         };
-        let view = View {
-            namespace: "test".into(),
-            name: "web".into(),
-            policy: Ok(Arc::new(Policy { autoscaler_pause: AutoscalerPause::None, ..policy })),
-            state: Arc::default(),
-            deleting: false,
-            has_finalizer: true,
-            giving_way: false,
-            targets: vec![Target::Found(workload)],
-            scalers: Vec::new(),
-            feedback: Feedback { freshness: Freshness::Live, ..Feedback::default() },
-        };
+        let policy = Arc::new(Policy { autoscaler_pause: AutoscalerPause::None, ..policy });
+        let mut view = View::supposed(TargetKind::StatefulSet, "web".into(), shape, policy);
+        view.feedback.freshness = Freshness::Live;
+        view.workloads_mut().for_each(|workload| workload.desired = workload.fallback.clone());
         let mut story = Self { world: World { view, pods: 0 }, now: START };
         while story.world.view.state.phase != Phase::Complete {
             let actions = story.decide();
@@ -180,6 +162,37 @@ fn when_sliding_an_overdue_slot_stops_the_others_too() {
     story.now = START + Duration::from_mins(10);
     assert_eq!(story.next(), "");
     assert_eq!(story.world.view.state.phase, Phase::Failed);
+}
+
+#[test]
+fn only_progress_may_wait_to_be_written() {
+    let waits = |story: &Story| !step(&story.world.view, story.now).patience.is_zero();
+    let mut story = Story::with_budget(4, 2);
+    assert!(!waits(&story), "an admission");
+    let actions = story.decide();
+    story.pod(0).health = Health::Down;
+    assert!(!waits(&story), "the withdrawal of one admission of two");
+    story.world.apply(&actions);
+    let up = std::mem::replace(&mut story.pod(2).health, Health::Down);
+    assert!(waits(&story), "one slot of the batch is back");
+    story.now = START + Duration::from_mins(10);
+    assert!(!waits(&story), "a failure");
+    (story.now, story.pod(2).health) = (START, up);
+    assert!(!waits(&story), "the next batch");
+}
+
+#[test]
+fn a_pod_can_be_made_to_go_last_by_its_name_or_its_index() {
+    for (key, value) in [(SET_POD_LABEL, "web-2"), (POD_INDEX_LABEL, "2")] {
+        let last =
+            vec![Requirement { key: key.into(), values: Some(vec![value.into()]), negated: false }];
+        let mut story = Story::with_budget(3, 1);
+        story.workload().strategy = Strategy::OnDelete;
+        let policy = Arc::make_mut(story.world.view.policy.as_mut().unwrap());
+        (policy.order.last, policy.on_delete) = (last, OnDelete::Automatic);
+        let batches = plan(&story.world.view, START).unwrap().remove(0).batches;
+        assert_eq!(batches.iter().map(|batch| batch.slots[0]).collect::<Vec<_>>(), [1, 0, 2]);
+    }
 }
 
 #[test]

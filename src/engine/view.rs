@@ -130,6 +130,15 @@ impl Workload {
         self.slot(admission.slot).filter(is_admitted)
     }
 
+    /// The slot of an admission has its new pod, available. The stored state may not say so yet.
+    pub fn is_back(&self, admission: &Admission, now: Timestamp) -> bool {
+        self.slot(admission.slot).is_some_and(|slot| {
+            slot.uid() != admission.pod_uid.as_ref()
+                && slot.is_on(&admission.revision)
+                && self.is_available(slot, now)
+        })
+    }
+
     pub fn pod_name(&self, ordinal: Ordinal) -> String {
         format!("{}-{ordinal}", self.name)
     }

@@ -2,19 +2,20 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{
+    Limits,
     access::Caller,
     convert,
+    readings::Readings,
     request::{self, failed},
     streams::Stream,
 };
 use crate::{
     autoscalers::Signal,
-    cluster::{Key, Kind, Mirror, Protection, Snapshot},
+    cluster::{Key, Kind, Mirror, Snapshot},
     engine::{Advance, Command},
     telemetry,
     v1::{self, advance_request::Mode, rollout_service_server::RolloutService},
@@ -24,13 +25,18 @@ use crate::{
 pub struct Service {
     pub(super) mirror: Arc<Mirror>,
     pub(super) stop: CancellationToken,
+    pub(super) readings: Arc<Readings>,
 }
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 
 impl Service {
     pub fn new(mirror: Arc<Mirror>, stop: CancellationToken) -> Self {
-        Self { mirror, stop }
+        Self::limited(mirror, stop, Limits::DEFAULT)
+    }
+
+    pub(super) fn limited(mirror: Arc<Mirror>, stop: CancellationToken, limits: Limits) -> Self {
+        Self { mirror, stop, readings: Arc::new(Readings::new(limits.status_reads)) }
     }
 
     /// Calls read live, so that one replica shows what was just done through another.
@@ -40,15 +46,6 @@ impl Service {
         snapshot
             .inspect(|it| telemetry::call_concerns(&it.rollout))
             .ok_or_else(|| self.not_found(key))
-    }
-
-    pub(super) async fn read_status(
-        &self,
-        key: &Key,
-    ) -> Result<(v1::Rollout, Option<Protection>), Status> {
-        let protection = self.mirror.cluster.protection(&key.namespace).map(Ok);
-        let (snapshot, protection) = tokio::try_join!(self.read_live(key), protection)?;
-        Ok((convert::protected(&snapshot, protection, self.mirror.clock.now()), protection))
     }
 
     pub(super) fn check_watched(&self, namespace: &str) -> Result<(), Status> {
@@ -177,7 +174,7 @@ impl RolloutService for Service {
     async fn status(&self, request: Request<v1::StatusRequest>) -> Reply<v1::StatusResponse> {
         let request = request.into_inner();
         let key = request::key(&request.namespace, &request.name)?;
-        let (rollout, _) = self.read_status(&key).await?;
+        let rollout = self.read_status(&key).await?;
         Ok(Response::new(v1::StatusResponse { rollout: Some(rollout) }))
     }
 

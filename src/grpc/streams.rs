@@ -27,7 +27,8 @@ impl Service {
         key: Key,
     ) -> Result<Stream<v1::WatchStatusResponse>, Status> {
         let changes = self.mirror.cache.subscribe(Scope::of(&key), Interest::Everything);
-        let (first, protection) = self.read_status(&key).await?;
+        let reading = self.read_whole(&key).await?;
+        let (first, protection) = (self.report(&reading), reading.1);
         let start = (self.clone(), key, changes, first.clone());
         let rest = stream::try_unfold(start, move |(service, key, changes, sent)| async move {
             loop {

@@ -158,6 +158,8 @@ pub struct Ordinals {
 // With no status at all, kstatus would take a new one for healthy. Unknown fields are let through so
 // that an exported `StatefulSet` applies.
 #[schemars(extend("default" = {"observedGeneration": -1}, "x-kubernetes-preserve-unknown-fields" = true))]
+// As for a Rollout's status, this makes a write cheaper.
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct SlotSetStatus {
     /// The generation of the spec that this status is about.
     #[serde(default)]

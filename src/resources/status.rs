@@ -11,7 +11,8 @@ use crate::engine::{Phase, State, Timestamp};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 // With no status at all, kstatus would take a new Rollout for healthy.
-#[schemars(extend("default" = {"observedGeneration": -1}))]
+// It has one writer, and tracking who owns each field is a quarter of the API server's work on a write.
+#[schemars(extend("default" = {"observedGeneration": -1}, "x-kubernetes-map-type" = "atomic"))]
 pub struct RolloutStatus {
     /// The generation of the spec that this status is about.
     #[serde(default = "unobserved")]

@@ -40,27 +40,32 @@ pub fn traceparent(snapshot: &Snapshot) -> Option<&str> {
     snapshot.sets().find_map(|set| set.traceparent.as_deref())
 }
 
-/// When each admitted pod was first seen to be gone. That is no cause for a write, so the leader
-/// keeps it here until the next one.
+/// When each admitted pod was first seen to be gone, and its slot to be available again. Neither need
+/// cause a write, so the leader keeps them here until the next one.
 #[derive(Debug, Default)]
-pub struct Stops(BTreeMap<Uid, Timestamp>);
+pub struct Stops(BTreeMap<Uid, (Timestamp, Option<Timestamp>)>);
 
 impl Stops {
     pub fn observe(&mut self, view: &View, now: Timestamp) {
         let stops = admissions(view, &view.state).filter_map(|(target, admission)| {
-            let (uid, (_, slot)) =
+            let (uid, (workload, slot)) =
                 (admission.pod_uid.as_ref()?, slot(view, target, admission.slot)?);
             // A new leader comes late, but knows when the next pod turned ready.
             let latest = match slot.pod.as_ref().map(|pod| pod.health) {
                 Some(Health::Ready { since }) => since.min(now),
                 _ => now,
             };
-            (slot.uid() != Some(uid)).then(|| (uid.clone(), self.of(uid).unwrap_or(latest)))
+            let back = workload.is_available(slot, now).then(|| self.back(uid).unwrap_or(now));
+            (slot.uid() != Some(uid)).then(|| (uid.clone(), (self.of(uid).unwrap_or(latest), back)))
         });
         self.0 = stops.collect();
     }
 
     pub(super) fn of(&self, pod: &Uid) -> Option<Timestamp> {
-        self.0.get(pod).copied()
+        Some(self.0.get(pod)?.0)
+    }
+
+    pub(super) fn back(&self, pod: &Uid) -> Option<Timestamp> {
+        self.0.get(pod)?.1
     }
 }

@@ -257,7 +257,9 @@ impl Change<'_> {
                 .with("rollgate.slot", i64::from(flight.slot))
                 .with("rollgate.step", i64::from(flight.step))
         };
-        let whole = part("slot", span::root(id), (flight.since, self.now))
+        let ended =
+            flight.pod_uid.as_ref().and_then(|pod| self.stops.back(pod)).unwrap_or(self.now);
+        let whole = part("slot", span::root(id), (flight.since, ended))
             .with("rollgate.result", result)
             .failed(error, cause);
         let mut family = vec![whole.0];
@@ -270,7 +272,7 @@ impl Change<'_> {
             family.push(stopping.0);
         }
         if let Some(stopped_at) = stopped_at {
-            let starting = part("starting", context("slot"), (stopped_at, self.now))
+            let starting = part("starting", context("slot"), (stopped_at, ended))
                 .with_some("k8s.pod.uid", pod.map(|pod| pod.uid.to_string()))
                 .with_some("rollgate.revision", pod.map(|pod| pod.revision.to_string()))
                 .failed(error, cause);

@@ -127,7 +127,7 @@ pub async fn try_pods(mirror: &Mirror, set: &SetRecord, trial: &Trial) -> Option
     let tried = async {
         let template =
             if trial.revision == set.update_revision && set.observed_generation == set.generation {
-                set.own().spec.template.clone()
+                set.own().template.clone()
             } else {
                 let mut revisions = mirror.cluster.revisions(set).await?.into_iter();
                 let found = revisions.find(|revision| revision.name == trial.revision);
@@ -137,7 +137,7 @@ pub async fn try_pods(mirror: &Mirror, set: &SetRecord, trial: &Trial) -> Option
                     })?
                     .template
             };
-        mirror.cluster.write_dependent(set, &Write::TryPod(trial.clone(), template)).await
+        mirror.cluster.write_dependent(set, &Write::TryPod(trial.clone(), template.value())).await
     };
     let error = tried.await.err()?;
     Some(Rejection { lasting: is_invalid(&error), cause: cause(&error) })

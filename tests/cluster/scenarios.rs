@@ -41,6 +41,7 @@ mod deploys;
 mod differential;
 mod examples;
 mod faults;
+mod fleets;
 mod gates;
 mod hooks;
 mod hpa;
@@ -79,6 +80,7 @@ pub fn all() -> Vec<Trial> {
         hooks::trials(),
         brake::trials(),
         service::trials(),
+        fleets::trials(),
         command_line::trials(),
         plans::trials(),
         basics::trials(),

@@ -89,7 +89,8 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>, tracing: bool) -> Outcome {
         sleep(sim.millis(0..20_000)).await;
         operator.apply();
         sleep(sim.millis(0..20_000)).await;
-        operator.push("v2");
+        let is_checked = operator.spec["steps"][1]["check"].is_object();
+        operator.push(if is_checked && sim.chance(50) { "sick" } else { "v2" });
         for _ in 0..sim.pick(5..30) {
             sleep(sim.millis(if sim.chance(25) { 0..100 } else { 0..8000 })).await;
             random_event(&mut operator).await;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::SET_POD_LABEL;
 use crate::{
     cluster::{Error, Key, RevisionRecord, SetRecord},
-    engine::{Ordinal, Revision, TargetKind},
+    engine::{Ordinal, POD_INDEX_LABEL, Revision, TargetKind},
     resources::{API_VERSION, Retention, SLOT_SET_LABEL},
 };
 
@@ -49,7 +49,7 @@ pub fn pod(
     let (own, key, index) = (set.own(), set.meta.key.pod(slot), slot.to_string());
     let identity = [
         (SET_POD_LABEL, &*key.name),
-        ("apps.kubernetes.io/pod-index", &index),
+        (POD_INDEX_LABEL, &index),
         ("controller-revision-hash", revision.as_str()),
     ];
     let mut pod =
@@ -103,7 +103,7 @@ pub fn revision(set: &SetRecord, revision: &RevisionRecord) -> Value {
         "kind": "ControllerRevision",
         "metadata": {"name": revision.name, "labels": labels, "ownerReferences": [owner(set)]},
         "revision": revision.number,
-        "data": {"spec": {"template": revision.template}},
+        "data": {"spec": {"template": revision.template.value()}},
     })
 }
 
@@ -128,12 +128,10 @@ mod tests {
         let template = json!({"metadata": {"labels": {"app": "db"}}, "spec": spec});
         let raw = json!({"metadata": {"name": "db"}, "spec": {"selector": {"matchLabels": {"app": "db"}}, "template": template}});
         let set = serde_json::from_value::<RawSlotSet>(raw).unwrap().record();
-        let kept = RevisionRecord {
-            template: set.own().spec.template.clone(),
-            ..RevisionRecord::default()
-        };
+        let kept =
+            RevisionRecord { template: set.own().template.clone(), ..RevisionRecord::default() };
         assert_eq!(revision(&set, &kept)["data"]["spec"]["template"], template);
-        let pod = pod(&set, 0, &kept.name, &kept.template).unwrap();
+        let pod = pod(&set, 0, &kept.name, &kept.template.value()).unwrap();
         assert_eq!(
             (&pod["spec"]["later"], &pod["spec"]["containers"]),
             (&spec["later"], &spec["containers"])

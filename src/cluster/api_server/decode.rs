@@ -1,6 +1,6 @@
 //! Reads API objects straight into records, passing over every field that is not needed.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, marker::PhantomData, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::coordination::v1::Lease,
@@ -10,7 +10,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    cluster::{Key, LeaseRecord, Meta, Object, RevisionRecord, RolloutRecord, SetRecord, Version},
+    cluster::{
+        Key, LeaseRecord, Meta, Object, RevisionRecord, RolloutRecord, SetRecord, Template, Version,
+    },
     engine::{Amount, Management, Note, Revision, Strategy, Timestamp, Uid},
     resources::{ANNOTATION, RolloutSpec, TRACEPARENT_ANNOTATION, UNPROTECTED_ANNOTATION},
     text::digest,
@@ -18,6 +20,17 @@ use crate::{
 
 pub trait Decode: DeserializeOwned + Clone + Send + 'static {
     fn decode(self) -> Object;
+}
+
+/// An item of a list that is made into its record at once, so that a page of them is small.
+#[derive(Deserialize)]
+#[serde(from = "T", bound = "T: Decode")]
+pub struct Decoded<T>(pub Object, PhantomData<T>);
+
+impl<T: Decode> From<T> for Decoded<T> {
+    fn from(raw: T) -> Self {
+        Self(raw.decode(), PhantomData)
+    }
 }
 
 #[derive(Deserialize)]
@@ -220,7 +233,7 @@ pub struct RawBudget {
 
 impl Decode for RawBudget {
     fn decode(self) -> Object {
-        Object::Budget(self.metadata.meta())
+        Object::Budget(self.metadata.meta().into())
     }
 }
 
@@ -251,7 +264,7 @@ pub fn lease(lease: Lease) -> LeaseRecord {
 
 impl Decode for Lease {
     fn decode(self) -> Object {
-        Object::Lease(lease(self))
+        Object::Lease(lease(self).into())
     }
 }
 
@@ -275,6 +288,6 @@ pub fn revision(mut raw: RawRevision, set: &SetRecord) -> Option<RevisionRecord>
         name,
         number: raw.revision,
         is_owned,
-        template,
+        template: Template::new(&template),
     })
 }

@@ -43,7 +43,9 @@ pub fn fence(
         list.push(json!({"op": "add", "path": "/spec/updateStrategy", "value": strategy}));
     }
     if let Some(revision) = template {
-        list.push(json!({"op": "replace", "path": "/spec/template", "value": revision.template}));
+        list.push(
+            json!({"op": "replace", "path": "/spec/template", "value": revision.template.value()}),
+        );
     }
     let path = note_path();
     // The mutating policy notes the owner's gate with no change to the spec, and so to the generation.

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     cluster::{
-        ClaimRecord, Error, Key, Meta, Object, Scope, SetRecord, SlotSetRecord, Tenure, Version,
-        Write,
+        ClaimRecord, Error, Key, Meta, Object, Scope, SetRecord, SlotSetRecord, Template, Tenure,
+        Version, Write,
     },
     engine::{Amount, Revision, Strategy, TargetKind, Trial},
     resources::{SLOT_SET_LABEL, SlotSetSpec, SlotSetStatus, StrategyKind, TRACEPARENT_ANNOTATION},
@@ -35,7 +35,8 @@ impl RawSlotSet {
         let metadata = self.metadata;
         // The schema lets no such spec in. If one is there, it must not pass for a scale to 0.
         let spec = serde_json::from_value::<SlotSetSpec>(self.spec).ok();
-        let (is_unreadable, spec) = (spec.is_none(), spec.unwrap_or_default());
+        let (is_unreadable, mut spec) = (spec.is_none(), spec.unwrap_or_default());
+        let (images, template) = (images(&spec.template), Template::new(&spec.template.take()));
         let status: SlotSetStatus = serde_json::from_value(self.status).unwrap_or_default();
         let strategy = spec.update_strategy.clone().unwrap_or_default();
         let rolling = strategy.rolling_update.unwrap_or_default();
@@ -48,7 +49,7 @@ impl RawSlotSet {
             traceparent: metadata.annotation(TRACEPARENT_ANNOTATION).map(Into::into),
             note_text: None,
             unprotected: false,
-            images: images(&spec.template),
+            images,
             selector: selector_text(spec.selector.clone()),
             replicas: spec.replicas,
             start: spec.ordinals.unwrap_or_default().start,
@@ -59,11 +60,16 @@ impl RawSlotSet {
             },
             max_unavailable: rolling.max_unavailable.and_then(|it| Amount::from_json(&it).ok()),
             min_ready: Duration::from_secs(spec.min_ready_seconds.unwrap_or(0).into()),
-            template: digest(&spec.template.to_string()).into(),
+            template: digest(template.text()).into(),
             observed_generation: status.observed_generation,
             current_revision: status.current_revision.clone().unwrap_or_default(),
             update_revision: status.update_revision.clone().unwrap_or_default(),
-            slot_set: Some(Arc::new(SlotSetRecord { labels: metadata.labels, spec, status })),
+            slot_set: Some(Arc::new(SlotSetRecord {
+                labels: metadata.labels,
+                spec,
+                template,
+                status,
+            })),
         }
     }
 }
@@ -119,9 +125,9 @@ impl ApiServer {
         let owned_by = |owners: &Value| json!({"metadata": {"ownerReferences": owners}});
         match write {
             Write::CreatePod(slot, revision) => {
-                let pod = bodies::pod(set, *slot, &revision.name, &revision.template)?;
-                self.create(PODS, key, &pod, strictness(set, &revision.name, &revision.template))
-                    .await
+                let template = revision.template.value();
+                let pod = bodies::pod(set, *slot, &revision.name, &template)?;
+                self.create(PODS, key, &pod, strictness(set, &revision.name, &template)).await
             }
             Write::TryPod(trial, template) => self.try_pod(set, trial, template).await.map(|()| 0),
             Write::DeletePod(pod) => {
@@ -243,7 +249,7 @@ const STRICT: &str = "&fieldValidation=Strict";
 /// become of its fields.
 fn strictness(set: &SetRecord, revision: &Revision, template: &Value) -> &'static str {
     let is_proven = *revision == set.current_revision && set.has_been_available();
-    if is_proven || *template != set.own().spec.template { "" } else { STRICT }
+    if is_proven || *template != set.own().template.value() { "" } else { STRICT }
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "for use with map")]

@@ -16,7 +16,7 @@ pub struct DisruptionBudget {
 impl World {
     /// Creates, replaces or, with `None`, deletes a budget.
     pub fn put_budget(&mut self, key: &Key, budget: Option<DisruptionBudget>) {
-        let object = Object::Budget(self.born(key));
+        let object = Object::Budget(self.born(key).into());
         if let Some(budget) = budget {
             let healthy = self.healthy(&budget.set);
             self.budgets.insert(key.clone(), (budget, healthy));

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::{SetSpec, World};
 use crate::{
     cluster::{
-        ClaimRecord, Error, Key, Meta, RevisionRecord, SetRecord, SlotSetRecord, Tenure, Version,
-        Write,
+        ClaimRecord, Error, Key, Meta, RevisionRecord, SetRecord, SlotSetRecord, Template, Tenure,
+        Version, Write,
     },
     engine::{Revision, TargetKind},
     resources::{Retention, RetentionPolicy, SlotSetSpec, SlotSetStatus},
@@ -22,7 +22,6 @@ impl World {
     pub fn create_slot_set(&mut self, key: &Key, spec: &SetSpec, deletes_claims: bool) {
         let when_scaled = if deletes_claims { Retention::Delete } else { Retention::Retain };
         let own = SlotSetSpec {
-            template: spec.template.as_str().into(),
             volume_claim_templates: vec![json!({"metadata": {"name": "data"}})],
             revision_history_limit: Some(2),
             persistent_volume_claim_retention_policy: Some(RetentionPolicy {
@@ -34,7 +33,11 @@ impl World {
         self.put_new_set(
             key,
             spec,
-            Some(Arc::new(SlotSetRecord { spec: own, ..SlotSetRecord::default() })),
+            Some(Arc::new(SlotSetRecord {
+                spec: own,
+                template: Template::new(&spec.template.as_str().into()),
+                ..SlotSetRecord::default()
+            })),
         );
     }
 
@@ -66,7 +69,7 @@ impl World {
         let key = &set.meta.key;
         match write {
             Write::CreatePod(slot, revision) => {
-                self.admit_pod(&revision.template)?;
+                self.admit_pod(&revision.template.value())?;
                 if self.pod(&key.pod(*slot)).is_some() {
                     return Err(Error::Conflict);
                 }
@@ -126,9 +129,10 @@ impl World {
         if stored.revisions.get(&revision.name).map_or(0, |it| it.meta.version) != expected {
             return Err(Error::Conflict);
         }
-        stored
-            .templates
-            .insert(revision.name.clone(), revision.template.as_str().unwrap_or_default().into());
+        stored.templates.insert(
+            revision.name.clone(),
+            revision.template.value().as_str().unwrap_or_default().into(),
+        );
         stored.revisions.insert(revision.name.clone(), revision);
         Ok(())
     }

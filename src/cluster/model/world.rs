@@ -15,7 +15,8 @@ use crate::{
     clock::Clock,
     cluster::{
         Change, ClaimRecord, Error, Key, Kind, LeaseRecord, Listing, Meta, Object, PodRecord,
-        RevisionRecord, RolloutRecord, ScalerRecord, Scope, SetRecord, SlotSetRecord, Version,
+        RevisionRecord, RolloutRecord, ScalerRecord, Scope, SetRecord, SlotSetRecord, Template,
+        Version,
     },
     engine::{Event, Health, Management, Pod, Revision, ScalerKind, Strategy, Uid},
     resources::{RolloutSpec, RolloutStatus},
@@ -148,7 +149,7 @@ impl World {
             Kind::DisruptionBudget => self
                 .budgets
                 .keys()
-                .map(|key| Object::Budget(Meta { key: key.clone(), ..Meta::default() }))
+                .map(|key| Object::Budget(Meta { key: key.clone(), ..Meta::default() }.into()))
                 .collect(),
             Kind::Scaler(kind) => self
                 .scalers
@@ -157,7 +158,9 @@ impl World {
                 .cloned()
                 .map(Object::Scaler)
                 .collect(),
-            Kind::Lease => self.leases.values().cloned().map(Object::Lease).collect(),
+            Kind::Lease => {
+                self.leases.values().map(|it| Object::Lease(it.clone().into())).collect()
+            }
         };
         objects.retain(|object| object.kind() == kind && scope.contains(&object.meta().key));
         Listing { objects, version: self.version }
@@ -314,7 +317,7 @@ impl World {
         let mut set = SetRecord::clone(&old);
         edit(&mut set);
         if let Some(own) = set.slot_set.as_mut().filter(|_| set.template != old.template) {
-            Arc::make_mut(own).spec.template = (*set.template).into();
+            Arc::make_mut(own).template = Template::new(&(*set.template).into());
         }
         if set == *old {
             return Ok(set);
@@ -359,7 +362,7 @@ impl World {
             .iter()
             .map(|(name, template)| RevisionRecord {
                 name: name.clone(),
-                template: (**template).into(),
+                template: Template::new(&(**template).into()),
                 ..RevisionRecord::default()
             })
             .collect()
@@ -431,7 +434,7 @@ impl World {
         let mut lease = lease.clone();
         self.touch(&mut lease.meta);
         self.leases.insert(key.clone(), lease.clone());
-        self.emit(Change::Put(Object::Lease(lease.clone())));
+        self.emit(Change::Put(Object::Lease(lease.clone().into())));
         Ok(lease)
     }
 

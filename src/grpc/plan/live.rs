@@ -161,7 +161,8 @@ impl Running {
     /// The revision that this set's template is, which some pods may have already.
     pub fn revision_of(&self, set: &Set) -> Revision {
         let template = set.template();
-        let is_it = |it: &&RevisionRecord| manifest::meaning(set.kind, &it.template) == template;
+        let is_it =
+            |it: &&RevisionRecord| manifest::meaning(set.kind, &it.template.value()) == template;
         self.revisions.iter().find(is_it).map_or_else(Revision::next, |it| it.name.clone())
     }
 

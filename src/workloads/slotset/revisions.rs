@@ -27,9 +27,9 @@ impl Revisions {
     /// made cannot restart a pod.
     pub async fn load(keeper: Keeper<'_>, running: &[&Revision]) -> Result<Self, Error> {
         let set = keeper.set;
-        let meaning = template::canonical(&set.own().spec.template);
+        let meaning = template::canonical(&set.own().template.value());
         let is_desired =
-            |revision: &RevisionRecord| template::canonical(&revision.template) == meaning;
+            |revision: &RevisionRecord| template::canonical(&revision.template.value()) == meaning;
         let mut others = keeper.mirror.cluster.revisions(set).await?;
         let is_named_for_set = |name: &Revision| {
             name.as_str().rsplit_once('-').is_some_and(|(of, _)| *of == *set.meta.key.name)
@@ -52,7 +52,7 @@ impl Revisions {
         };
         // Its pods are made from the text that was tried, which may have lost a misplaced empty field.
         let mut desired =
-            RevisionRecord { template: set.own().spec.template.clone(), ..others.remove(index) };
+            RevisionRecord { template: set.own().template.clone(), ..others.remove(index) };
         if desired.number < newest {
             desired.number = newest + 1;
             put(keeper, &mut desired).await?;
@@ -97,9 +97,10 @@ async fn put(keeper: Keeper<'_>, revision: &mut RevisionRecord) -> Result<(), Er
 }
 
 async fn create(keeper: Keeper<'_>, number: i64) -> Result<RevisionRecord, Error> {
-    let (key, template) = (&keeper.set.meta.key, &keeper.set.own().spec.template);
+    let (key, template) = (&keeper.set.meta.key, &keeper.set.own().template);
+    let value = template.value();
     for salt in 0..SALTS {
-        let name = template::revision(&key.name, template, salt);
+        let name = template::revision(&key.name, &value, salt);
         let meta = Meta { key: key.sibling(name.as_str()), ..Meta::default() };
         let mut revision =
             RevisionRecord { meta, name, number, is_owned: true, template: template.clone() };
@@ -111,7 +112,7 @@ async fn create(keeper: Keeper<'_>, number: i64) -> Result<RevisionRecord, Error
         let own = keeper.mirror.cluster.revisions(keeper.set).await?;
         if own.iter().any(|it| {
             it.name == revision.name
-                && template::canonical(&it.template) == template::canonical(template)
+                && template::canonical(&it.template.value()) == template::canonical(&value)
         }) {
             break;
         }

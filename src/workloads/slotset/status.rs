@@ -1,8 +1,10 @@
 //! A `SlotSet`'s status: a `StatefulSet`'s counts, and conditions that say what it is waiting for.
 
+use std::time::Duration;
+
 use crate::{
     cluster::{RolloutRecord, SetRecord},
-    engine::{Phase, Reason, Slot, Timestamp, Upkeep, Workload},
+    engine::{PROGRESS_PATIENCE, Phase, Reason, Roster, Slot, Timestamp, Upkeep, Workload},
     resources::{SlotSetStatus, Standing, conditions},
 };
 
@@ -33,6 +35,51 @@ pub fn next(
     status.conditions =
         conditions(&set.own().status.conditions, standing, &reason, &message, set.generation, now);
     status
+}
+
+/// How long `next` may wait for a later write to carry it. While a batch is in flight the counts can,
+/// and so can the record of a new pod until its batch has them all, or it is ready.
+pub fn patience(
+    set: &SetRecord,
+    next: &SlotSetStatus,
+    workload: &Workload,
+    rollout: Option<&RolloutRecord>,
+) -> Duration {
+    let state = rollout.map(|rollout| &*rollout.status.state);
+    let Some(state) = state.filter(|it| it.is_about(workload) && !it.admitted.is_empty()) else {
+        return Duration::ZERO;
+    };
+    let old = &set.own().status;
+    let awaits_a_pod = state.admitted.iter().any(|admission| {
+        workload
+            .slot(admission.slot)
+            .is_some_and(|slot| slot.pod.is_none() || slot.uid() == admission.pod_uid.as_ref())
+    });
+    let may_wait = |slot: &Slot| {
+        let [old, next] = [old, next].map(|it| it.roster.as_ref()?.revision(slot.ordinal));
+        old == next || awaits_a_pod && !slot.is_ready() && state.admission(slot.ordinal).is_some()
+    };
+    if essence(old) == essence(next)
+        && workload.surplus.is_empty()
+        && workload.slots.iter().all(may_wait)
+    {
+        PROGRESS_PATIENCE
+    } else {
+        Duration::ZERO
+    }
+}
+
+/// A status without its counts and its slots' revisions.
+fn essence(status: &SlotSetStatus) -> SlotSetStatus {
+    SlotSetStatus {
+        replicas: 0,
+        ready_replicas: 0,
+        available_replicas: 0,
+        current_replicas: 0,
+        updated_replicas: 0,
+        roster: status.roster.clone().map(|roster| Roster { slots: Vec::new(), ..roster }),
+        ..status.clone()
+    }
 }
 
 /// The stored status, saying why the rest of it could not be brought up to date.

@@ -1,6 +1,7 @@
 //! A real etcd, kube-apiserver and kube-controller-manager on loopback.
 
 use std::{
+    ffi::OsString,
     fs,
     net::TcpListener,
     path::{Path, PathBuf},
@@ -73,6 +74,15 @@ pub struct ControlPlane {
     folder: TempDir,
     port: u16,
     etcd: String,
+    tuning: Tuning,
+}
+
+/// More flags, and `NAME=VALUE` for the environment of each program.
+#[derive(Default)]
+pub struct Tuning {
+    pub api_server: String,
+    pub manager: String,
+    pub environment: Vec<&'static str>,
 }
 
 /// Ports that are free now. They are below the range that the system hands out by itself, so no
@@ -86,6 +96,10 @@ pub fn free_ports<const N: usize>() -> [u16; N] {
 
 impl ControlPlane {
     pub fn start() -> Self {
+        Self::tuned(Tuning::default())
+    }
+
+    pub fn tuned(tuning: Tuning) -> Self {
         let [port, client_port, peer_port] = free_ports();
         let folder = tempfile::Builder::new().prefix("rollgate-test-").tempdir().unwrap();
         let plane = Self {
@@ -93,6 +107,7 @@ impl ControlPlane {
             folder,
             port,
             etcd: format!("http://127.0.0.1:{client_port}"),
+            tuning,
         };
         let signer = rcgen::generate_simple_self_signed([]).unwrap();
         fs::write(plane.path("sa.key"), signer.signing_key.serialize_pem()).unwrap();
@@ -106,11 +121,12 @@ impl ControlPlane {
              --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         ));
         plane.start_api_server("");
-        plane.run("kube-controller-manager",
+        plane.run("kube-controller-manager", &format!(
             "--kubeconfig=@admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000 \
              --concurrent-statefulset-syncs=10 --controllers=statefulset,garbagecollector,serviceaccount,disruption,horizontalpodautoscaling,resourcequota,pvc-protection \
-             --horizontal-pod-autoscaler-sync-period=1s --horizontal-pod-autoscaler-downscale-stabilization=1s",
-        );
+             --horizontal-pod-autoscaler-sync-period=1s --horizontal-pod-autoscaler-downscale-stabilization=1s {}",
+            plane.tuning.manager
+        ));
         plane.wait_for(&["get", "serviceaccount", "default"]);
         plane
     }
@@ -167,14 +183,14 @@ impl ControlPlane {
     }
 
     fn start_api_server(&self, flags: &str) {
-        let Self { port, etcd, .. } = self;
+        let Self { port, etcd, tuning: Tuning { api_server: more, .. }, .. } = self;
         let mutating = "--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true";
         let mutating = if has_mutating_policies() { mutating } else { "" };
         self.run("kube-apiserver", &format!(
             "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --cert-dir=@certs \
              --endpoint-reconciler-type=none --authorization-mode=RBAC --token-auth-file=@tokens.csv \
              --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=@sa.crt \
-             --service-account-signing-key-file=@sa.key --service-cluster-ip-range=127.1.0.0/24 {mutating} {flags}"
+             --service-account-signing-key-file=@sa.key --service-cluster-ip-range=127.1.0.0/24 {mutating} {more} {flags}"
         ));
         self.wait_for(&["get", "--raw", "/readyz"]);
     }
@@ -182,11 +198,12 @@ impl ControlPlane {
     /// An `@` in a flag stands for this control plane's folder.
     fn run(&self, name: &str, flags: &str) {
         let folder = format!("{}/", self.folder.path().display());
-        let flags: Vec<String> =
-            flags.split_whitespace().map(|flag| flag.replace('@', &folder)).collect();
+        let mut args: Vec<OsString> = self.tuning.environment.iter().map(Into::into).collect();
+        args.push(program(name).into());
+        args.extend(flags.split_whitespace().map(|flag| flag.replace('@', &folder).into()));
         let process = Process::start(
-            program(name),
-            &flags,
+            "env",
+            &args,
             &self.kubeconfig("admin"),
             self.path(&format!("{name}.log")),
         );
@@ -214,6 +231,11 @@ impl ControlPlane {
             );
             std::thread::sleep(Duration::from_millis(300));
         }
+    }
+
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub fn process_ids(&self) -> Vec<u32> {
+        self.processes.lock().iter().map(Process::id).collect()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

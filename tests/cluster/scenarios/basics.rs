@@ -60,8 +60,7 @@ async fn three_replicas_go_highest_first_one_at_a_time(stage: &mut Stage) {
     assert_eq!(stage.seen().batches(), [[2], [1], [0]]);
     assert_eq!(stage.backend.partition().await, FENCE_UP);
     assert_eq!((&done.stable_revision, &done.notices), (&done.revision, &vec![]));
-    let story =
-        ["Adopted", "Complete", "Started", "AutoscalersPaused", "AutoscalersReleased", "Complete"];
+    let story = ["Adopted", "Complete", "Started", "Complete"];
     eventually("the events", || async {
         let events = stage.backend.events().await;
         holds(events == story, events)

@@ -130,6 +130,7 @@ async fn an_hpa_is_paused_before_the_first_pod_goes(stage: &mut Stage) {
     assert!(version(&paused) < stage.seen().takedowns[0].version);
     let hold = paused["metadata"]["annotations"][HOLD].as_str().unwrap();
     assert!(hold.contains("web"), "the holder is not named in {hold}");
+    stage.event("AutoscalersPaused").await;
 }
 
 async fn a_rise_in_load_is_followed_after_the_rollout(stage: &mut Stage) {
@@ -141,6 +142,7 @@ async fn a_rise_in_load_is_followed_after_the_rollout(stage: &mut Stage) {
     hpa.is_restored().await;
     stage.lists(&[(KIND, "by-load", Active)]).await;
     assert_eq!(stage.seen().restarts(), [2, 1, 0]);
+    stage.event("AutoscalersReleased").await;
 }
 
 async fn a_fall_in_load_is_followed_once_the_last_pod_is_available(stage: &mut Stage) {

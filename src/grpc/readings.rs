@@ -1,0 +1,177 @@
+//! The reads behind `Status`. However many callers there are, Kubernetes sees few of them.
+//!
+//! A caller is answered from a read that began after it called, together with all who were waiting
+//! for that read. So a status never hides a new template, or what was done through another replica.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::try_join_all};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+use tonic::Status;
+
+use super::{Service, convert, request::failed};
+use crate::{
+    cluster::{Key, Kind, Protection, Scope, Snapshot, Version},
+    telemetry,
+    v1::{self, Phase},
+};
+
+/// The calls that read a Rollout with one target: it and the target, and then also the pods, the
+/// HPAs and the `ScaledObject`s.
+const BRIEF_READ: u32 = 2;
+const WHOLE_READ: u32 = 5;
+
+/// For this long after a whole read, the watches are trusted to have kept the pods and autoscalers up.
+const TRUST: Duration = Duration::from_secs(10);
+
+/// For this long after a read that several callers shared, a moving rollout is reported from the cache.
+const CROWDED_FOR: Duration = Duration::from_secs(1);
+
+/// A Rollout, and what protects the fences in its namespace.
+pub(super) type Reading = (Snapshot, Option<Protection>);
+
+type Outcome = watch::Receiver<Option<Arc<Result<Reading, Status>>>>;
+
+pub struct Readings {
+    /// The time that each call to Kubernetes uses up.
+    pace: Duration,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// Until when the time is used up.
+    busy_until: Option<Instant>,
+    /// The reads that have yet to begin.
+    due: BTreeMap<Key, Outcome>,
+    whole: BTreeMap<Key, Whole>,
+}
+
+/// The last whole read of a Rollout.
+#[derive(Clone)]
+struct Whole {
+    began: Instant,
+    versions: Arc<[Version]>,
+    protection: Option<Protection>,
+    /// When the last read that several callers shared began.
+    shared: Option<Instant>,
+}
+
+impl Readings {
+    pub fn new(calls_per_second: usize) -> Self {
+        let pace = Duration::from_secs(1) / calls_per_second.try_into().unwrap_or(u32::MAX);
+        Self { pace, ledger: Mutex::default() }
+    }
+}
+
+impl Ledger {
+    /// Returns when the time that it uses up begins.
+    fn spend(&mut self, time: Duration) -> Instant {
+        let start = self.busy_until.into_iter().fold(Instant::now(), Instant::max);
+        self.busy_until = Some(start + time);
+        start
+    }
+}
+
+fn versions(snapshot: &Snapshot) -> Arc<[Version]> {
+    snapshot.sets().map(|set| set.meta.version).chain([snapshot.rollout.meta.version]).collect()
+}
+
+impl Service {
+    pub(super) async fn read_status(&self, key: &Key) -> Result<v1::Rollout, Status> {
+        self.check_watched(&key.namespace)?;
+        if let Some(moving) = self.moving(key) {
+            return Ok(moving);
+        }
+        let mut read = self.next_read(key);
+        let outcome = read.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        match outcome.as_deref() {
+            Some(Ok(reading)) => Ok(self.report(reading)),
+            Some(Err(status)) => Err(status.clone()),
+            None => Err(Status::internal("The call failed. See the server's log.")),
+        }
+    }
+
+    /// At once, and for this caller alone.
+    pub(super) async fn read_whole(&self, key: &Key) -> Result<Reading, Status> {
+        let protection = self.mirror.cluster.protection(&key.namespace).map(Ok);
+        tokio::try_join!(self.read_live(key), protection)
+    }
+
+    pub(super) fn report(&self, (snapshot, protection): &Reading) -> v1::Rollout {
+        telemetry::call_concerns(&snapshot.rollout);
+        convert::protected(snapshot, *protection, self.mirror.clock.now())
+    }
+
+    /// The one answer that a crowd gets with no read. On hearing it, a caller can only wait.
+    fn moving(&self, key: &Key) -> Option<v1::Rollout> {
+        let whole = self
+            .trusted(key)
+            .filter(|it| it.shared.is_some_and(|at| at.elapsed() < CROWDED_FOR))?;
+        self.mirror.cache.rollout(key).filter(|it| it.status.state.is_open())?;
+        let answer = self.report(&(self.mirror.cache.snapshot(key)?, whole.protection));
+        Some(answer).filter(|answer| answer.phase() == Phase::Progressing)
+    }
+
+    fn trusted(&self, key: &Key) -> Option<Whole> {
+        let whole = self.readings.ledger.lock().whole.get(key).cloned();
+        whole.filter(|whole| whole.began.elapsed() < TRUST && self.mirror.is_following())
+    }
+
+    fn next_read(&self, key: &Key) -> Outcome {
+        let mut ledger = self.readings.ledger.lock();
+        if let Some(due) = ledger.due.get(key) {
+            return due.clone();
+        }
+        let start = ledger.spend(self.readings.pace * BRIEF_READ);
+        let (sender, receiver) = watch::channel(None);
+        ledger.due.insert(key.clone(), receiver.clone());
+        // A task of its own, as the others depend on it even if this caller goes.
+        let (service, key) = (self.clone(), key.clone());
+        tokio::spawn(async move {
+            if start > Instant::now() {
+                sleep_until(start).await;
+            }
+            service.readings.ledger.lock().due.remove(&key);
+            let outcome = service.read(&key).await;
+            if sender.receiver_count() > 1
+                && let Some(whole) = service.readings.ledger.lock().whole.get_mut(&key)
+            {
+                whole.shared = Some(start);
+            }
+            sender.send_replace(Some(Arc::new(outcome)));
+        });
+        receiver
+    }
+
+    async fn read(&self, key: &Key) -> Result<Reading, Status> {
+        let (mirror, Readings { pace, ledger }) = (&self.mirror, &*self.readings);
+        // Once either has changed, the pods in the cache could be older than the status.
+        let unchanged = || {
+            let (snapshot, whole) = mirror.cache.snapshot(key).zip(self.trusted(key))?;
+            (versions(&snapshot) == whole.versions).then_some((snapshot, whole.protection))
+        };
+        if let Some((Snapshot { rollout, .. }, _)) = unchanged() {
+            let sets = rollout.targets.iter().map(|(kind, key)| (Kind::of(*kind), key));
+            let read = async |(kind, key)| mirror.read(kind, &Scope::of(key)).await;
+            try_join_all(sets.chain([(Kind::Rollout, key)]).map(read)).await.map_err(failed)?;
+            if let Some(reading) = unchanged() {
+                return Ok(reading);
+            }
+        }
+        ledger.lock().spend(*pace * (WHOLE_READ - BRIEF_READ));
+        let began = Instant::now();
+        let (snapshot, protection) = self.read_whole(key).await?;
+        let kept = &mut ledger.lock().whole;
+        kept.retain(|_, whole| whole.began.elapsed() < TRUST);
+        kept.insert(
+            key.clone(),
+            Whole { began, versions: versions(&snapshot), protection, shared: None },
+        );
+        Ok((snapshot, protection))
+    }
+}

@@ -1,0 +1,146 @@
+//! What keeps a busy rollgate cheap for Kubernetes, and that it costs no promise.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use rollgate::v1::{PauseRequest, Phase, StatusRequest};
+use serde_json::json;
+use tokio::{task::JoinSet, time::Instant};
+
+use crate::lab::{
+    backend::Report,
+    eventually, holds,
+    proxy::{Fault, Proxy, Request},
+    real::SLOT_SETS,
+    stage::{Stage, connect},
+};
+
+scenarios! {
+    real: [
+        a_crowd_shares_reads_and_never_hears_complete_for_a_new_template,
+        a_lone_caller_sees_at_once_what_was_done_through_another_replica,
+        two_shards_that_overlap_keep_every_promise,
+    ],
+    parallel: [progress_within_a_batch_is_written_late_but_is_written],
+    slot_set: [a_slot_sets_counts_catch_up_within_a_batch],
+}
+
+const CROWD: usize = 16;
+
+/// Adds a replica whose watches deliver nothing for as long as a test lasts. Calls go to it.
+async fn add_blind_follower(stage: &mut Stage) -> Proxy {
+    let proxy = Proxy::start(stage.cluster()).await;
+    let lag = Fault::Lag(Duration::from_hours(1));
+    proxy.always(|request| request.is_watch && !request.path.contains("/leases"), lag);
+    stage.replicas.push(proxy.serve(&["--max-status-reads=40"]).await);
+    proxy
+}
+
+async fn a_crowd_shares_reads_and_never_hears_complete_for_a_new_template(stage: &mut Stage) {
+    stage.set.replicas = 1;
+    stage.adopt(json!({})).await;
+    stage.kubelet.set(0, "v2", Report::Starting);
+    let proxy = add_blind_follower(stage).await;
+    let (answers, mut crowd) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
+    for _ in 0..CROWD {
+        let (mut client, answers) = (stage.client().await, answers.clone());
+        let request = StatusRequest { namespace: stage.namespace(), name: "web".into() };
+        crowd.spawn(async move {
+            while let reply = client.status(request.clone()).await.unwrap().into_inner()
+                && reply.rollout.unwrap().phase() == Phase::Complete
+            {
+                answers.fetch_add(1, Ordering::Relaxed);
+            }
+        });
+    }
+    let answered = eventually("the crowd to be answered", || async {
+        let answered = answers.load(Ordering::Relaxed);
+        holds(answered > 20 * CROWD, answered).map(|()| answered)
+    })
+    .await;
+    let reads = proxy.requests().iter().filter(|it| it.path.ends_with("/statefulsets")).count();
+    assert!(reads < answered / 2, "{reads} reads for {answered} answers");
+
+    stage.push("v2").await;
+    assert_eq!(stage.status().await.phase(), Phase::Progressing);
+    crowd.join_all().await;
+}
+
+async fn a_lone_caller_sees_at_once_what_was_done_through_another_replica(stage: &mut Stage) {
+    stage.adopt(json!({})).await;
+    stage.kubelet.set(4, "v2", Report::Starting);
+    let mut leader = connect(&stage.replicas[0]).await;
+    let _proxy = add_blind_follower(stage).await;
+    assert_eq!(stage.status().await.targets[0].available, 5);
+    stage.push("v2").await;
+    stage.pods_are("v1 v1 v1 v1 v2!").await;
+    let moving = stage.status().await;
+    assert_eq!((moving.phase(), moving.targets[0].available), (Phase::Progressing, 4));
+
+    let (namespace, name) = (stage.namespace(), "web".into());
+    leader.pause(PauseRequest { namespace, name, ..Default::default() }).await.unwrap();
+    assert!(stage.status().await.pause.is_some());
+}
+
+async fn two_shards_that_overlap_keep_every_promise(stage: &mut Stage) {
+    (stage.set.replicas, stage.budget) = (4, 2);
+    let proxy = Proxy::start(stage.cluster()).await;
+    for selector in ["!team", "team!=data"] {
+        stage.replicas.push(proxy.serve(&["--selector", selector]).await);
+    }
+    stage.adopt(json!({"maxUnavailable": 2})).await;
+    stage.push("v2").await;
+    stage.completes_on("v2").await;
+    assert_eq!(stage.seen().restarts(), [3, 2, 1, 0]);
+    let leases = proxy.requests().into_iter().filter(|it| it.path.ends_with("/leases"));
+    assert_eq!(leases.filter(|it| it.code == Some(201)).count(), 2, "each shard has a leader");
+    eventually("both to come to rest", || async {
+        proxy.forget_requests();
+        stage.pods_stay("v2 v2 v2 v2").await;
+        let writes: Vec<_> = proxy.requests().into_iter().filter(Request::is_write).collect();
+        holds(writes.is_empty(), writes)
+    })
+    .await;
+}
+
+/// Both slots are in flight, and their new pods are starting.
+async fn hold_a_batch(stage: &mut Stage) {
+    (stage.set.replicas, stage.budget) = (2, 2);
+    stage.adopt(json!({"maxUnavailable": 2})).await;
+    (0..2).for_each(|slot| stage.kubelet.set(slot, "v2", Report::Starting));
+    stage.push("v2").await;
+    stage.pods_are("v2! v2!").await;
+}
+
+async fn progress_within_a_batch_is_written_late_but_is_written(stage: &mut Stage) {
+    hold_a_batch(stage).await;
+    let healed = Instant::now();
+    stage.heal(1);
+    eventually("the slot to be counted", || async {
+        let (status, _) = stage.backend.stored("web").await.unwrap();
+        holds(status["updated"] == 1, status)
+    })
+    .await;
+    assert!(healed.elapsed() >= Duration::from_secs(1), "it was written at once");
+}
+
+async fn a_slot_sets_counts_catch_up_within_a_batch(stage: &mut Stage) {
+    hold_a_batch(stage).await;
+    let counts_are = async |ready: u32| {
+        eventually("the counts", || async {
+            let status = stage.cluster().get(SLOT_SETS, "web").await["status"].take();
+            holds(status["updatedReplicas"] == 2 && status["readyReplicas"] == ready, status)
+        })
+        .await;
+    };
+    counts_are(0).await;
+    let healed = Instant::now();
+    stage.heal(1);
+    counts_are(1).await;
+    assert!(healed.elapsed() >= Duration::from_secs(1), "it was written at once");
+}
