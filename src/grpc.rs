@@ -80,8 +80,7 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let service = Service::limited(mirror.clone(), stop.clone(), limits);
-    let service = RolloutServiceServer::new(Guarded(service));
+    let service = RolloutServiceServer::new(Guarded(Service::new(mirror.clone(), stop.clone())));
     // A call meets these layers from the last to the first.
     let mut routes = Routes::new(service.max_decoding_message_size(LARGE_MESSAGE))
         .add_service(health.max_decoding_message_size(SMALL_MESSAGE))

@@ -157,9 +157,6 @@ pub struct EndpointArgs {
     /// How many streams may be open at once; one caller gets half at most
     #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.streams, value_parser = count)]
     pub max_streams: usize,
-    /// How many calls to Kubernetes a second Status may make; its callers wait their turn
-    #[arg(long, value_name = "N", default_value_t = Limits::DEFAULT.status_reads, value_parser = count)]
-    pub max_status_reads: usize,
     /// How long a call, or the opening of a stream, may take
     #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = brief)]
     pub call_timeout: Duration,

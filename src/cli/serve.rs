@@ -88,13 +88,10 @@ pub async fn run(globals: &Globals, args: ServeArgs) -> Result<(), Failure> {
 
     let address = |listener: &TcpListener| listener.local_addr().ok().map(tracing::field::display);
     info!(grpc = address(&grpc), http = http.as_ref().and_then(address), %lease, identity, "serving");
-    let limits = Limits {
-        calls: args.endpoint.max_calls,
-        streams: args.endpoint.max_streams,
-        status_reads: args.endpoint.max_status_reads,
-        deadline: args.endpoint.call_timeout,
-    };
-    let grpc = Endpoint { listener: grpc, tls, reviewer, limits };
+    let EndpointArgs { max_calls: calls, max_streams: streams, call_timeout: deadline, .. } =
+        args.endpoint;
+    let grpc =
+        Endpoint { listener: grpc, tls, reviewer, limits: Limits { calls, streams, deadline } };
     replica.run(grpc, http, stop).await.map_err(|error| format!("The server failed: {error}."))?;
     info!("stopped");
     Ok(())

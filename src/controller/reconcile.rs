@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tracing::{Instrument, debug, info, warn};
 
-use super::{calls::Line, election::Term, memory::Memory, orphans};
+use super::{backlog::Backlog, calls::Line, election::Term, memory::Memory, orphans};
 use crate::{
     autoscalers,
     clock::backoff,
@@ -44,13 +44,7 @@ pub async fn reconcile(
         let view = workloads::view(&snapshot, &memory.evicted, memory.feedback.clone());
         memory.stops.observe(&view, mirror.clock.now());
         let mut decision = engine::step(&view, mirror.clock.now());
-        let status = &snapshot.rollout.status;
-        let is_behind = decision.state != *status.state
-            && status.observed_generation == snapshot.rollout.generation;
-        let due = memory.backlog.defer(if is_behind { decision.patience } else { Duration::ZERO });
-        if due.is_some() {
-            decision.state = (*status.state).clone();
-        }
+        let due = defer(&mut decision, &snapshot.rollout, &mut memory.backlog);
         let logs = telemetry::log_span(&snapshot.rollout, &decision.state);
         memory.feedback.freshness = memory.feedback.freshness.min(Freshness::Followed);
 
@@ -89,6 +83,23 @@ pub async fn reconcile(
     }
     memory.feedback.freshness = memory.feedback.freshness.min(Freshness::Followed);
     Some(Instant::now() + backoff(memory.failures))
+}
+
+/// Takes the status write out of a decision if it can wait, and returns until when.
+fn defer(
+    decision: &mut Decision,
+    rollout: &RolloutRecord,
+    backlog: &mut Backlog,
+) -> Option<Instant> {
+    if decision.actions.iter().any(Action::is_question) {
+        return None;
+    }
+    let stored = &rollout.status;
+    let is_behind =
+        decision.state != *stored.state && stored.observed_generation == rollout.generation;
+    let due = backlog.defer(if is_behind { decision.patience } else { Duration::ZERO })?;
+    decision.state = (*stored.state).clone();
+    Some(due)
 }
 
 struct Round<'a> {

@@ -40,8 +40,6 @@ const QUIET_FAILURES: u32 = 3;
 /// What the leader remembers of one `SlotSet` between passes. Losing it is always safe.
 #[derive(Debug, Default)]
 pub struct Memory {
-    /// This set has been read live since the takeover, and since the last failure.
-    followed: Option<Uid>,
     /// Read for this generation of this set.
     loaded: Option<(Uid, i64, Revisions)>,
     /// The version of the last pod that was created, and when.
@@ -143,7 +141,7 @@ impl Pass<'_> {
             }
         }
         // A cache that is behind must not cost a pod or a claim, nor decide for a new leader.
-        if !self.is_live && (removes || self.memory.followed.as_ref() != Some(&set.meta.uid)) {
+        if !self.is_live && (removes || self.memory.loaded.is_none()) {
             return self.read_live().await;
         }
         let Some((.., revisions)) = &self.memory.loaded else { return self.load().await };
@@ -218,7 +216,7 @@ impl Pass<'_> {
         if let Some(set) = mirror.cache.set(set.kind(), &set.meta.key).filter(|set| !set.deleting) {
             Keeper { mirror, set: &set, may_write }.gather_pods().await?;
         }
-        (self.is_live, self.memory.followed) = (true, Some(set.meta.uid.clone()));
+        self.is_live = true;
         Ok(Next::Again)
     }
 
@@ -325,7 +323,7 @@ impl Pass<'_> {
 
     /// Returns when to try again, which is with everything read afresh.
     async fn failed(&mut self, error: &Error) -> Instant {
-        (self.memory.followed, self.memory.loaded) = (None, None);
+        self.memory.loaded = None;
         self.memory.failures += 1;
         if *error == Error::Conflict {
             debug!("a write met a newer object");

@@ -6,7 +6,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::try_join_all};
-use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -19,6 +18,13 @@ use crate::{
     telemetry,
     v1::{self, Phase},
 };
+
+/// The time that each call to Kubernetes uses up, which makes 200 a second.
+const PACE: Duration = Duration::from_millis(5);
+
+/// Past either of these a read does not wait, as its callers would use up the room that commands need.
+const LONGEST_QUEUE: usize = 64;
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// The calls that read a Rollout with one target: it and the target, and then also the pods, the
 /// HPAs and the `ScaledObject`s.
@@ -36,14 +42,8 @@ pub(super) type Reading = (Snapshot, Option<Protection>);
 
 type Outcome = watch::Receiver<Option<Arc<Result<Reading, Status>>>>;
 
-pub struct Readings {
-    /// The time that each call to Kubernetes uses up.
-    pace: Duration,
-    ledger: Mutex<Ledger>,
-}
-
 #[derive(Default)]
-struct Ledger {
+pub struct Readings {
     /// Until when the time is used up.
     busy_until: Option<Instant>,
     /// The reads that have yet to begin.
@@ -62,17 +62,15 @@ struct Whole {
 }
 
 impl Readings {
-    pub fn new(calls_per_second: usize) -> Self {
-        let pace = Duration::from_secs(1) / calls_per_second.try_into().unwrap_or(u32::MAX);
-        Self { pace, ledger: Mutex::default() }
-    }
-}
+    /// Returns when these calls may be made.
+    fn spend(&mut self, calls: u32) -> Instant {
+        let now = Instant::now();
+        let start = self.busy_until.map_or(now, |until| until.max(now));
 
-impl Ledger {
-    /// Returns when the time that it uses up begins.
-    fn spend(&mut self, time: Duration) -> Instant {
-        let start = self.busy_until.into_iter().fold(Instant::now(), Instant::max);
-        self.busy_until = Some(start + time);
+        if self.due.len() >= LONGEST_QUEUE || start > now + LONGEST_WAIT {
+            return now;
+        }
+        self.busy_until = Some(start + PACE * calls);
         start
     }
 }
@@ -118,28 +116,29 @@ impl Service {
     }
 
     fn trusted(&self, key: &Key) -> Option<Whole> {
-        let whole = self.readings.ledger.lock().whole.get(key).cloned();
+        let whole = self.readings.lock().whole.get(key).cloned();
         whole.filter(|whole| whole.began.elapsed() < TRUST && self.mirror.is_following())
     }
 
     fn next_read(&self, key: &Key) -> Outcome {
-        let mut ledger = self.readings.ledger.lock();
-        if let Some(due) = ledger.due.get(key) {
+        let mut readings = self.readings.lock();
+        if let Some(due) = readings.due.get(key) {
             return due.clone();
         }
-        let start = ledger.spend(self.readings.pace * BRIEF_READ);
+        let start = readings.spend(BRIEF_READ);
         let (sender, receiver) = watch::channel(None);
-        ledger.due.insert(key.clone(), receiver.clone());
+        readings.due.insert(key.clone(), receiver.clone());
         // A task of its own, as the others depend on it even if this caller goes.
         let (service, key) = (self.clone(), key.clone());
         tokio::spawn(async move {
             if start > Instant::now() {
                 sleep_until(start).await;
             }
-            service.readings.ledger.lock().due.remove(&key);
+            service.readings.lock().due.remove(&key);
             let outcome = service.read(&key).await;
-            if sender.receiver_count() > 1
-                && let Some(whole) = service.readings.ledger.lock().whole.get_mut(&key)
+            if outcome.is_ok()
+                && sender.receiver_count() > 1
+                && let Some(whole) = service.readings.lock().whole.get_mut(&key)
             {
                 whole.shared = Some(start);
             }
@@ -149,7 +148,7 @@ impl Service {
     }
 
     async fn read(&self, key: &Key) -> Result<Reading, Status> {
-        let (mirror, Readings { pace, ledger }) = (&self.mirror, &*self.readings);
+        let Self { mirror, readings, .. } = self;
         // Once either has changed, the pods in the cache could be older than the status.
         let unchanged = || {
             let (snapshot, whole) = mirror.cache.snapshot(key).zip(self.trusted(key))?;
@@ -163,15 +162,33 @@ impl Service {
                 return Ok(reading);
             }
         }
-        ledger.lock().spend(*pace * (WHOLE_READ - BRIEF_READ));
+        readings.lock().spend(WHOLE_READ - BRIEF_READ);
         let began = Instant::now();
         let (snapshot, protection) = self.read_whole(key).await?;
-        let kept = &mut ledger.lock().whole;
+        let kept = &mut readings.lock().whole;
         kept.retain(|_, whole| whole.began.elapsed() < TRUST);
         kept.insert(
             key.clone(),
             Whole { began, versions: versions(&snapshot), protection, shared: None },
         );
         Ok((snapshot, protection))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_take_turns_but_none_waits_for_long() {
+        let (mut readings, now) = (Readings::default(), Instant::now());
+        let waits: Vec<_> = (0..1000).map(|_| readings.spend(BRIEF_READ) - now).collect();
+        assert_eq!(waits[..2], [Duration::ZERO, PACE * BRIEF_READ]);
+        assert_eq!(waits.iter().max(), Some(&LONGEST_WAIT));
+
+        tokio::time::advance(LONGEST_WAIT).await;
+        let queued = |number: usize| (Key::new("db", &number.to_string()), watch::channel(None).1);
+        readings.due.extend((0..LONGEST_QUEUE).map(queued));
+        assert_eq!(readings.spend(BRIEF_READ), Instant::now());
     }
 }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{
-    Limits,
     access::Caller,
     convert,
     readings::Readings,
@@ -25,18 +25,14 @@ use crate::{
 pub struct Service {
     pub(super) mirror: Arc<Mirror>,
     pub(super) stop: CancellationToken,
-    pub(super) readings: Arc<Readings>,
+    pub(super) readings: Arc<Mutex<Readings>>,
 }
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 
 impl Service {
     pub fn new(mirror: Arc<Mirror>, stop: CancellationToken) -> Self {
-        Self::limited(mirror, stop, Limits::DEFAULT)
-    }
-
-    pub(super) fn limited(mirror: Arc<Mirror>, stop: CancellationToken, limits: Limits) -> Self {
-        Self { mirror, stop, readings: Arc::new(Readings::new(limits.status_reads)) }
+        Self { mirror, stop, readings: Arc::default() }
     }
 
     /// Calls read live, so that one replica shows what was just done through another.

@@ -125,6 +125,13 @@ pub async fn measure(work: &Work, runs: u32) {
             costs.add(format!("{contender:?}, calls per pod"), per_pod(SERVER), work.calls);
             costs.add(format!("{contender:?}, control plane CPU per pod, ms"), plane, Target::None);
             costs.add(format!("{contender:?}, own CPU per pod, ms"), own, Target::None);
+            if contender == Contender::StatefulSet {
+                costs.add(
+                    "StatefulSet, Kubernetes' calls per pod",
+                    per_pod("native"),
+                    Target::None,
+                );
+            }
             let extra = outcome.extra_restarts.into();
             costs.add(format!("{contender:?}, extra restarts"), extra, Target::AtMost(0.0));
         }

@@ -18,7 +18,9 @@ const REST: Duration = Duration::from_secs(2);
 
 pub async fn measure(runs: u32) {
     let stand = Stand::start(|_, _| Duration::from_secs(1)).await;
-    ACCOUNTS.into_iter().for_each(|account| stand.add_account(account));
+    for account in ACCOUNTS {
+        stand.add_account(account);
+    }
     let founder = stand.serve(&stand.kubeconfig(SERVER), &[]).await;
     let sets = Fleet::create(&stand, Contender::StatefulSet, SHAPE).await;
     let slot_sets = Fleet::create(&stand, Contender::SlotSet, SHAPE).await;

@@ -48,7 +48,7 @@ impl Stand {
         let (mut kubelet, seen) = (Kubelet::new(client.clone(), start_time), records.clone());
         tokio::spawn(watcher::follow(client.clone(), move |pod| {
             kubelet.see(&pod);
-            seen.send_modify(|all| all.entry(pod.namespace.clone()).or_default().see(pod));
+            seen.send_modify(|all| all.entry(pod.namespace.clone()).or_default().see(&pod));
         }));
         let stand = Self { plane, client, records };
         stand.grant(SERVER);

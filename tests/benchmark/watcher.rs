@@ -46,7 +46,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn see(&mut self, pod: Pod) {
+    pub fn see(&mut self, pod: &Pod) {
         let slots = self.sets.entry(pod.set.clone()).or_default();
         let before = slots.insert(pod.ordinal, pod.clone());
         if let Some(before) = before.as_ref().filter(|before| before.is_up()) {

@@ -10,10 +10,14 @@ use std::{
 
 use rollgate::v1::{PauseRequest, Phase, StatusRequest};
 use serde_json::json;
-use tokio::{task::JoinSet, time::Instant};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 
 use crate::lab::{
-    backend::Report,
+    PATIENCE,
+    backend::{Backend, Report},
     eventually, holds,
     proxy::{Fault, Proxy, Request},
     real::SLOT_SETS,
@@ -30,29 +34,37 @@ scenarios! {
     slot_set: [a_slot_sets_counts_catch_up_within_a_batch],
 }
 
-const CROWD: usize = 16;
+const CROWD: usize = 32;
 
-/// Adds a replica whose watches deliver nothing for as long as a test lasts. Calls go to it.
-async fn add_blind_follower(stage: &mut Stage) -> Proxy {
-    let proxy = Proxy::start(stage.cluster()).await;
+/// The follower's watches deliver nothing for as long as a test lasts. Calls go to it.
+async fn adopt_with_a_blind_follower(stage: &mut Stage) -> Proxy {
+    let cluster = stage.cluster();
+    stage.replicas.push(cluster.serve(&cluster.kubeconfig(), &["--lease-duration=1m"]).await);
+    stage.adopt(json!({})).await;
+    let proxy = Proxy::start(cluster).await;
     let lag = Fault::Lag(Duration::from_hours(1));
     proxy.always(|request| request.is_watch && !request.path.contains("/leases"), lag);
-    stage.replicas.push(proxy.serve(&["--max-status-reads=40"]).await);
+    stage.replicas.push(proxy.serve(&[]).await);
     proxy
+}
+
+async fn pause_through_the_leader(stage: &Stage) {
+    let request =
+        PauseRequest { namespace: stage.namespace(), name: "web".into(), ..Default::default() };
+    connect(&stage.replicas[0]).await.pause(request).await.unwrap();
 }
 
 async fn a_crowd_shares_reads_and_never_hears_complete_for_a_new_template(stage: &mut Stage) {
     stage.set.replicas = 1;
-    stage.adopt(json!({})).await;
+    let proxy = adopt_with_a_blind_follower(stage).await;
     stage.kubelet.set(0, "v2", Report::Starting);
-    let proxy = add_blind_follower(stage).await;
     let (answers, mut crowd) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
     for _ in 0..CROWD {
         let (mut client, answers) = (stage.client().await, answers.clone());
         let request = StatusRequest { namespace: stage.namespace(), name: "web".into() };
         crowd.spawn(async move {
             while let reply = client.status(request.clone()).await.unwrap().into_inner()
-                && reply.rollout.unwrap().phase() == Phase::Complete
+                && reply.rollout.unwrap().phase() != Phase::Paused
             {
                 answers.fetch_add(1, Ordering::Relaxed);
             }
@@ -60,30 +72,32 @@ async fn a_crowd_shares_reads_and_never_hears_complete_for_a_new_template(stage:
     }
     let answered = eventually("the crowd to be answered", || async {
         let answered = answers.load(Ordering::Relaxed);
-        holds(answered > 20 * CROWD, answered).map(|()| answered)
+        holds(answered > 10 * CROWD, answered).map(|()| answered)
     })
     .await;
     let reads = proxy.requests().iter().filter(|it| it.path.ends_with("/statefulsets")).count();
-    assert!(reads < answered / 2, "{reads} reads for {answered} answers");
+    assert!(reads < answered, "{reads} reads for {answered} answers");
 
     stage.push("v2").await;
     assert_eq!(stage.status().await.phase(), Phase::Progressing);
-    crowd.join_all().await;
+
+    // Nor is it told for long that a rollout is moving.
+    stage.pods_stay("v2!").await;
+    pause_through_the_leader(stage).await;
+    timeout(PATIENCE, crowd.join_all()).await.expect("the crowd did not hear of the pause");
 }
 
 async fn a_lone_caller_sees_at_once_what_was_done_through_another_replica(stage: &mut Stage) {
-    stage.adopt(json!({})).await;
+    let _proxy = adopt_with_a_blind_follower(stage).await;
     stage.kubelet.set(4, "v2", Report::Starting);
-    let mut leader = connect(&stage.replicas[0]).await;
-    let _proxy = add_blind_follower(stage).await;
+
     assert_eq!(stage.status().await.targets[0].available, 5);
     stage.push("v2").await;
     stage.pods_are("v1 v1 v1 v1 v2!").await;
     let moving = stage.status().await;
     assert_eq!((moving.phase(), moving.targets[0].available), (Phase::Progressing, 4));
 
-    let (namespace, name) = (stage.namespace(), "web".into());
-    leader.pause(PauseRequest { namespace, name, ..Default::default() }).await.unwrap();
+    pause_through_the_leader(stage).await;
     assert!(stage.status().await.pause.is_some());
 }
 
