@@ -131,7 +131,7 @@ impl Workload {
     }
 
     /// The slot of an admission has its new pod, available. The stored state may not say so yet.
-    pub fn is_back(&self, admission: &Admission, now: Timestamp) -> bool {
+    pub(super) fn is_back(&self, admission: &Admission, now: Timestamp) -> bool {
         self.slot(admission.slot).is_some_and(|slot| {
             slot.uid() != admission.pod_uid.as_ref()
                 && slot.is_on(&admission.revision)

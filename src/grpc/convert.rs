@@ -124,9 +124,7 @@ fn slot(workload: &Workload, slot: &Slot, state: &State, now: Timestamp) -> v1::
         revision: pod.map(|pod| pod.revision.to_string()).unwrap_or_default(),
         updated: workload.desired_given(state).is_some_and(|desired| slot.is_on(desired)),
         state: slot_state.into(),
-        admitted: state
-            .admission_in(workload, slot.ordinal)
-            .is_some_and(|it| !workload.is_back(it, now)),
+        admitted: state.admission_in(workload, slot.ordinal).is_some(),
         cause: workload.cause(slot).unwrap_or_default().into(),
     }
 }

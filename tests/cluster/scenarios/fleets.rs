@@ -16,7 +16,6 @@ use tokio::{
 };
 
 use crate::lab::{
-    PATIENCE,
     backend::{Backend, Report},
     eventually, holds,
     proxy::{Fault, Proxy, Request},
@@ -36,7 +35,10 @@ scenarios! {
 
 const CROWD: usize = 32;
 
-/// The follower's watches deliver nothing for as long as a test lasts. Calls go to it.
+/// Well within the time after which a follower gives up a silent watch, and lists again.
+const BLINDNESS: Duration = Duration::from_secs(20);
+
+/// The follower's watches deliver nothing. Calls go to it.
 async fn adopt_with_a_blind_follower(stage: &mut Stage) -> Proxy {
     let cluster = stage.cluster();
     stage.replicas.push(cluster.serve(&cluster.kubeconfig(), &["--lease-duration=1m"]).await);
@@ -84,7 +86,7 @@ async fn a_crowd_shares_reads_and_never_hears_complete_for_a_new_template(stage:
     // Nor is it told for long that a rollout is moving.
     stage.pods_stay("v2!").await;
     pause_through_the_leader(stage).await;
-    timeout(PATIENCE, crowd.join_all()).await.expect("the crowd did not hear of the pause");
+    timeout(BLINDNESS, crowd.join_all()).await.expect("the crowd did not hear of the pause");
 }
 
 async fn a_lone_caller_sees_at_once_what_was_done_through_another_replica(stage: &mut Stage) {
