@@ -66,7 +66,6 @@ impl Readings {
     fn spend(&mut self, calls: u32) -> Instant {
         let now = Instant::now();
         let start = self.busy_until.map_or(now, |until| until.max(now));
-
         if self.due.len() >= LONGEST_QUEUE || start > now + LONGEST_WAIT {
             return now;
         }

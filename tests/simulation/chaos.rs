@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use rollgate::{
     internals::{
         DisruptionBudget, Eviction, Health, Key, Management, ScalerKind, SetSpec, Strategy,
-        TargetKind,
+        TargetKind, World,
     },
     v1::advance_request::Mode,
 };
@@ -121,7 +121,10 @@ async fn calm_down(operator: &mut Operator) {
         world.refuse_pods(false);
     });
     let set = sim.state().promises.shadow.set.clone().unwrap();
-    if set.management == Management::Parallel && &*set.template != "invalid" {
+    // At 0 replicas an invalid template becomes the stable one too, and then no new slot can get a pod.
+    let is_invalid = &*set.template == "invalid"
+        || set.current_revision == World::revision_of(&set.meta.key, "invalid");
+    if set.management == Management::Parallel && !is_invalid {
         let is_scaled = || {
             let shadow = &sim.state().promises.shadow;
             let pods = shadow.slots.iter().filter(|(_, slot)| slot.pod.is_some());
